@@ -1,0 +1,1 @@
+"""The quantization engine. It knows nothing of HTTP, Celery or the database."""

@@ -1,0 +1,129 @@
+"""Grids: the real values that integer codes stand for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+STORAGE_BITS = {"int2": 2, "int4": 4, "int8": 8, "uint8": 8, "int16": 16, "int32": 32, "int64": 64}
+
+
+def code_limits(dtype: str) -> tuple[int, int]:
+    bits = STORAGE_BITS[dtype]
+    return (0, 2**bits - 1) if dtype == "uint8" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+def along(values: Array, axis: int, rank: int) -> Array:
+    """Shape one value per channel, or a single value, to broadcast against a tensor."""
+    if values.size == 1:
+        return values.reshape(())
+    return values.reshape([-1 if index == axis % rank else 1 for index in range(rank)])
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """real = scale * (code - zero_point), with codes from `low` to `high` stored as `dtype`.
+
+    There is one scale, or one per index of `axis`, or one per `block` of a matrix's rows.
+    """
+
+    dtype: str
+    scale: Array
+    zero_point: Array
+    low: int
+    high: int
+    axis: int = 0
+    block: int = 0
+
+    @classmethod
+    def full(cls, dtype: str, scale: Array | float, zero_point: Any = 0, axis: int = 0) -> Grid:
+        """The grid that uses every code of its type."""
+        scales = np.atleast_1d(np.asarray(scale, np.float32))
+        zero_points = np.broadcast_to(np.asarray(zero_point, np.int64), scales.shape)
+        return cls(dtype, scales, zero_points, *code_limits(dtype), axis)
+
+    @property
+    def step(self) -> float:
+        return float(self.scale.flat[0])
+
+    @property
+    def zero(self) -> int:
+        return int(self.zero_point.flat[0])
+
+    @property
+    def per_axis(self) -> bool:
+        return self.scale.size > 1
+
+    @property
+    def num_bits(self) -> int:
+        return (self.high - self.low).bit_length()
+
+    @property
+    def range(self) -> tuple[float, float]:
+        lowest = self.scale * (self.low - self.zero_point.astype(np.float64))
+        highest = self.scale * (self.high - self.zero_point.astype(np.float64))
+        return float(lowest.min()), float(highest.max())
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for grids on which the same codes mean the same values."""
+        axis = self.axis if self.per_axis else 0
+        return self.dtype, self.scale.tobytes(), self.zero_point.tobytes(), axis, self.block
+
+    def steps(self, rank: int) -> Array:
+        """The scales, shaped to broadcast against the tensor."""
+        if self.block:
+            return np.repeat(self.scale, self.block, axis=1)
+        return along(self.scale, self.axis, rank)
+
+    def encode(self, values: Array) -> Array:
+        wide = STORAGE_BITS[self.dtype] > 16
+        codes = np.asarray(values / self.steps(values.ndim).astype(float if wide else np.float32))
+        np.rint(codes, out=codes)
+        if self.zero_point.any():
+            codes += along(self.zero_point, self.axis, values.ndim).astype(codes.dtype)
+        np.clip(codes, self.low, self.high, out=codes)
+        return codes.astype("int8" if STORAGE_BITS[self.dtype] < 8 else self.dtype)
+
+    def decode(self, codes: Array) -> Array:
+        values = codes.astype(np.float32)
+        if self.zero_point.any():
+            values -= along(self.zero_point, self.axis, codes.ndim).astype(np.float32)
+        values *= self.steps(codes.ndim)
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedGrid:
+    """A fake-quant node of the source: real = scale * k, for centred codes k in `low`..`high`.
+
+    The arrays hold one value, or one per index of `axis` of the node's input.
+    """
+
+    name: str
+    op: str
+    num_bits: int
+    narrow_range: bool
+    scale: Array
+    zero_point: Array  # as the source op counts its codes
+    low: Array
+    high: Array
+    axis: int | None = None
+    ties: Literal["up", "even"] = "up"
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedWeights:
+    """A constant's values are whole multiples of `scale`: one value, or one per index of `axis`.
+
+    That differs from the node's own scale after a transpose or a folded batch norm.
+    """
+
+    node: TrainedGrid
+    scale: Array
+    axis: int

@@ -1,0 +1,1 @@
+"""The .tflite file format, to and from the graph type."""
