@@ -1,0 +1,110 @@
+"""Tells a model's format from its content. Importing this loads neither NumPy nor TensorFlow."""
+
+from __future__ import annotations
+
+import re
+import tarfile
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from quant.errors import InputError
+
+Format = Literal["tflite", "keras", "h5", "saved_model", "graph_def"]
+
+FORMATS = (
+    "a .tflite, .keras or .h5 file, a SavedModel (a folder, or a zip or tar archive of it), "
+    "or a frozen GraphDef (.pb)"
+)
+# The file that marks a folder or an archive as a model.
+MARKERS: dict[str, Format] = {"saved_model.pb": "saved_model", "model.weights.h5": "keras"}
+
+_HEAD_BYTES = 4096
+_LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
+_FIRST_BYTES: dict[bytes, Format] = {
+    rb"....TFL3": "tflite",
+    rb"\x89HDF\r\n\x1a\n": "h5",
+    # A GraphDef opens with a node, and a node with its name and its op.
+    rb"\n%b\n%b[\w./>-]+\x12.[A-Za-z_]" % (_LENGTH, _LENGTH): "graph_def",
+}
+_LOOKALIKES = {
+    rb"\x08\x01\x12%b\n" % _LENGTH: "a SavedModel's saved_model.pb, without the rest of its folder",
+    rb"version https://git-lfs": "a Git LFS pointer (`git lfs pull` fetches the real file)",
+    rb"\x93NUMPY": "a NumPy array, which is data",
+    rb"\s*node\s*\{": "a GraphDef as text (write it with as_text=False)",
+    rb"\x08[\x03-\x20]\x12.(pytorch|tf2onnx|onnx|keras2onnx)": "an ONNX model",
+    rb"(?i)\s*<(!doctype|html)": "a web page",
+}
+
+
+def identify(path: Path) -> Format:
+    """A tar archive is taken for a SavedModel, because listing it means reading all of it."""
+    if path.is_dir():
+        return find_model(path)[0]
+    try:
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+    except OSError as error:
+        raise InputError("bad_model", f"Cannot read the model {path}: {error.strerror}.") from None
+    if not head:
+        raise InputError("bad_model", f"The model file is empty. Give {FORMATS}.")
+    for pattern, found in _FIRST_BYTES.items():
+        if re.match(pattern, head, re.DOTALL):
+            return found
+    if head.startswith(b"PK"):
+        return _marker(_zip_names(path))[0]
+    if _is_tar(path):
+        return "saved_model"
+    seen = (what for pattern, what in _LOOKALIKES.items() if re.match(pattern, head, re.DOTALL))
+    raise InputError("bad_model", f"This file is {next(seen, 'not a model')}. Give {FORMATS}.")
+
+
+def find_model(folder: Path) -> tuple[Format, Path]:
+    """The model at a folder's top or up to two folders down, as in `name/1/saved_model.pb`."""
+    files = (
+        file.relative_to(folder).as_posix()
+        for marker in MARKERS
+        for depth in range(3)
+        for file in folder.glob("*/" * depth + marker)
+    )
+    found, inner = _marker(files)
+    return found, folder / inner
+
+
+def _marker(names: Iterable[str]) -> tuple[Format, PurePosixPath]:
+    paths = (PurePosixPath(name.replace("\\", "/")) for name in names)
+    markers = sorted(path for path in paths if path.name in MARKERS)
+    if not markers:
+        raise InputError(
+            "bad_model",
+            "This folder or archive holds no model: it has neither a saved_model.pb nor a Keras "
+            f"model's weights. Give {FORMATS}.",
+        )
+    depth = min(len(path.parts) for path in markers)
+    first, *others = (path for path in markers if len(path.parts) == depth)
+    if others:
+        raise InputError(
+            "bad_model",
+            f"This folder or archive holds several models ({first.parent} and "
+            f"{others[0].parent}). Give one of them.",
+        )
+    return MARKERS[first.name], first.parent
+
+
+def _zip_names(path: Path) -> list[str]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.namelist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
+        raise InputError(
+            "bad_model",
+            f"The model's zip archive is truncated or damaged ({error}). Save or copy it again.",
+        ) from None
+
+
+def _is_tar(path: Path) -> bool:
+    try:
+        return tarfile.is_tarfile(path)
+    except (EOFError, OSError):
+        return False

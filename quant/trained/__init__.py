@@ -1,0 +1,1 @@
+"""Grids that a model was trained with, handled without TensorFlow."""
