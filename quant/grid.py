@@ -115,6 +115,7 @@ class TrainedGrid:
     high: Array
     axis: int | None = None
     ties: Literal["up", "even"] = "up"
+    inverse: Array | None = None  # the source op multiplies by this, if it does not divide by scale
 
 
 @dataclass(frozen=True, eq=False)
