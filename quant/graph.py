@@ -84,6 +84,12 @@ class Op:
     custom_options: bytes | None = None
     intermediates: list[Tensor] = field(default_factory=list)
     version: int = 1
+    origin: tuple[str, str] | None = None  # the `layer` of the source op that a rewrite replaced
+
+    @property
+    def layer(self) -> tuple[str, str]:
+        """The name and the type by which users know this op."""
+        return self.origin or (self.name, self.label)
 
     @property
     def name(self) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -74,6 +74,9 @@ class Grid:
         """Equal for grids on which the same codes mean the same values."""
         axis = self.axis if self.per_axis else 0
         return self.dtype, self.scale.tobytes(), self.zero_point.tobytes(), axis, self.block
+
+    def with_step(self, step: float) -> Grid:
+        return replace(self, scale=np.array([step], np.float32))
 
     def steps(self, rank: int) -> Array:
         """The scales, shaped to broadcast against the tensor."""

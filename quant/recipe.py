@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -15,9 +15,11 @@ from quant.errors import InputError
 MAX_RECIPE_BYTES = 1 << 20
 MAX_OVERRIDES = 5000
 MAX_PATTERN_LENGTH = 4000
+MAX_PATTERN_MEMORY = 1 << 18
 
 Scheme = Literal["auto", "w8a8", "w8a16", "w4a8", "dynamic", "weight-only", "float16"]
 LayerScheme = Literal["w8a8", "w8a16", "w4a8", "dynamic", "weight-only", "float16", "float32"]
+INTEGER_SCHEMES = ("w8a8", "w8a16", "w4a8")
 Effort = Literal["fast", "balanced", "max"]
 TargetName = Literal["litert", "tflite-micro", "ethos-u55", "ethos-u85"]
 IoType = Literal["auto", "float32", "int8", "uint8", "int16"]
@@ -60,6 +62,20 @@ class Override(Section, frozen=True, omit_defaults=True):
     scheme: LayerScheme
     match: Annotated[str, Meta(max_length=MAX_PATTERN_LENGTH)] | None = None
     op: str | None = None
+
+    def matcher(self) -> Callable[[str], bool]:
+        """Tests a name in time that is linear in its length, whatever the pattern."""
+        if self.match is None:
+            return lambda name: True
+        import re2
+
+        options = re2.Options()
+        options.log_errors, options.dot_nl, options.max_mem = False, True, MAX_PATTERN_MEMORY
+        try:
+            pattern = re2.compile(self.match, options)
+        except re2.error as error:
+            raise ValueError(error.args[0].decode(errors="replace")) from None
+        return lambda name: pattern.fullmatch(name) is not None
 
 
 class Goal(Section, frozen=True):
@@ -119,9 +135,12 @@ def _contradictions(recipe: Recipe) -> Iterator[tuple[str, str]]:
         if override.match is None and override.op is None:
             yield f"overrides[{index}]", "give `match`, `op` or both."
         try:
-            re.compile(override.match or "")
-        except (re.error, RecursionError, OverflowError) as error:
-            yield f"overrides[{index}].match", f"not a regular expression ({error})."
+            override.matcher()
+        except ValueError as error:
+            yield (
+                f"overrides[{index}].match",
+                f"not a regular expression in RE2's syntax ({error}).",
+            )
     if recipe.goal == Goal():
         yield "goal", "give min_sqnr_db, min_agreement or max_bytes."
     if recipe.preprocess:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import mmap
 import struct
+import weakref
 import zipfile
 from dataclasses import replace
 from math import prod
@@ -27,15 +28,34 @@ _TYPE_NAMES = {code: name for name, code in TYPE_CODES.items()}
 # What following a damaged file's offsets can raise.
 _DAMAGE = (struct.error, LookupError, TypeError, ValueError, OverflowError, AttributeError)
 
+_mapped_files: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+
 
 def read_file(path: Path) -> Model:
+    return read(map_file(path) if path.stat().st_size else b"")
+
+
+def map_file(path: Path) -> mmap.mmap:
     with path.open("rb") as file:
-        if not file.read(1):
-            return read(b"")
-        return read(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    _mapped_files.add(mapped)
+    return mapped
 
 
-def read(content: bytes | bytearray | mmap.mmap) -> Model:
+def subgraph_ends(content: bytes | mmap.mmap, index: int) -> tuple[list[int], list[int]]:
+    """The numbers by which an interpreter knows a subgraph's inputs and outputs."""
+    table = generated.Model.GetRootAs(content, 0).Subgraphs(index)
+    return _integers(table.InputsAsNumpy()), _integers(table.OutputsAsNumpy())
+
+
+def release_pages(values_read: int) -> None:
+    """After reading many weights, hand back their memory. They page in again when needed."""
+    if values_read >= 1 << 20:
+        for mapped in list(_mapped_files):
+            mapped.madvise(mmap.MADV_DONTNEED)
+
+
+def read(content: bytes | mmap.mmap) -> Model:
     if content[4:8] != b"TFL3":
         raise InputError("bad_model", "This is not a .tflite file: it lacks the mark TFL3.")
     try:
@@ -64,7 +84,7 @@ def _unpack_codes(raw: Array, dtype: str, count: int) -> Array:
 
 
 class _Reader:
-    def __init__(self, content: bytes | bytearray | mmap.mmap) -> None:
+    def __init__(self, content: bytes | mmap.mmap) -> None:
         self.content = content
         self.root = generated.Model.GetRootAs(content, 0)
         self.tables_left = 4 * MAX_TENSORS
@@ -74,7 +94,6 @@ class _Reader:
             for code in self._each(self.root, "OperatorCodes")
         ]
         self.constants: dict[tuple[object, ...], Array] = {}
-        self.ends: list[tuple[list[int], list[int]]] = []
 
     def _each(self, table: Any, vector: str) -> list[Any]:
         count = getattr(table, f"{vector}Length")()
@@ -112,7 +131,9 @@ class _Reader:
     def _appended(self) -> bytes:
         if self.content.find(b"PK\x05\x06", max(0, len(self.content) - (1 << 16) - 22)) < 0:
             return b""
-        file: Any = self.content if isinstance(self.content, mmap.mmap) else io.BytesIO(self.content)
+        file: Any = (
+            self.content if isinstance(self.content, mmap.mmap) else io.BytesIO(self.content)
+        )
         try:
             members = zipfile.ZipFile(file).infolist()
         except (zipfile.BadZipFile, NotImplementedError):  # weights that look like the end mark
@@ -125,7 +146,6 @@ class _Reader:
         for tensor, tensor_table in zip(tensors.values(), tables, strict=True):
             tensor.grid = self._grid(tensor_table.Quantization(), tensor, tensors)
         inputs, outputs = _integers(table.InputsAsNumpy()), _integers(table.OutputsAsNumpy())
-        self.ends.append((inputs, outputs))
         return Subgraph(
             [tensors[index] for index in inputs],
             [tensors[index] for index in outputs],
@@ -206,7 +226,9 @@ class _Reader:
             ends = self._each(table, vector)
             return {_text(end.Name()): indices.index(end.TensorIndex()) for end in ends}
 
-        inputs, outputs = self.ends[table.SubgraphIndex()]
+        if table.SubgraphIndex() >= self.root.SubgraphsLength():
+            raise ValueError("a signature names a graph that is not there")
+        inputs, outputs = subgraph_ends(self.content, table.SubgraphIndex())
         return Signature(
             _text(table.SignatureKey()),
             table.SubgraphIndex(),

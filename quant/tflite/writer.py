@@ -54,6 +54,20 @@ def _vector(values: Any) -> Array:
     return np.array(values, np.int32)
 
 
+class _SharingBuilder(flatbuffers.Builder):  # type: ignore[misc]
+    """Stores equal vectors once. Zero points alone would take 16 bytes per channel."""
+
+    def __init__(self) -> None:
+        super().__init__(1 << 16)
+        self.vectors: dict[tuple[str, bytes], int] = {}
+
+    def CreateNumpyVector(self, values: Array) -> int:
+        key = (values.dtype.char, values.tobytes())
+        if key not in self.vectors:
+            self.vectors[key] = super().CreateNumpyVector(values)
+        return self.vectors[key]
+
+
 class _Buffer:
     """A Buffer table whose bytes are placed after all the tables, once their size is known."""
 
@@ -100,7 +114,7 @@ class _Writer:
         ]
         inline = sum(raw.size for raw in self.raws) < MAX_INLINE_BYTES
         root.buffers = [_Buffer(raw, inline) for raw in self.raws]
-        builder = flatbuffers.Builder(1 << 16)
+        builder = _SharingBuilder()
         builder.Finish(root.Pack(builder), b"TFL3")
         head = bytearray(builder.Output())
 

@@ -1,0 +1,1 @@
+"""Measures the values that a float model's tensors take on sample data."""

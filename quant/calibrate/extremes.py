@@ -1,0 +1,156 @@
+"""Each activation's extremes per channel, reduced inside the graph as the samples stream by."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from quant.graph import Model, Op, Subgraph, Tensor
+from quant.grid import Array
+from quant.rules import real_results
+from quant.runtime import running
+from quant.tflite.schema import options
+from quant.workload import Subset
+
+TAIL_SAMPLES = 16
+MAX_CHANNELS = 8192  # a longer last axis is a signal or a vocabulary, and counts as one channel
+_BATCH = 32
+
+
+@dataclass(frozen=True)
+class Extremes:
+    """Row 0 of `highs` is each channel's maximum, row 1 that of the runner-up sample, and so on.
+
+    Channels lie along the last axis. The further rows show how heavy the tails are.
+    """
+
+    lows: Array
+    highs: Array
+    samples: int
+    mean_low: float  # of the samples' own minima
+    mean_high: float
+    weakest_peak: float | None = None  # of a softmax's input: the least maximum of any row
+
+    @property
+    def range(self) -> tuple[float, float]:
+        return float(self.lows[0].min()), float(self.highs[0].max())
+
+    def merged(self, other: Extremes) -> Extremes:
+        samples = self.samples + other.samples
+        peaks = [e.weakest_peak for e in (self, other) if e.weakest_peak is not None]
+        return Extremes(
+            -_largest(-np.concatenate([self.lows, other.lows])),
+            _largest(np.concatenate([self.highs, other.highs])),
+            samples,
+            (self.mean_low * self.samples + other.mean_low * other.samples) / samples,
+            (self.mean_high * self.samples + other.mean_high * other.samples) / samples,
+            min(peaks, default=None),
+        )
+
+
+def activations(subgraph: Subgraph) -> list[Tensor]:
+    inputs = [tensor for tensor in subgraph.inputs if tensor.is_float]
+    return inputs + [tensor for op in subgraph.ops for tensor in real_results(op)]
+
+
+def channel_count(tensor: Tensor) -> int:
+    fixed = bool(tensor.shape) and (tensor.open_shape or tensor.shape)[-1] > 0
+    return tensor.shape[-1] if fixed and 0 < tensor.shape[-1] <= MAX_CHANNELS else 1
+
+
+def _largest(rows: Array, count: int = TAIL_SAMPLES) -> Array:
+    if count == 1:
+        return np.asarray(rows.max(axis=0, keepdims=True))
+    return np.sort(rows.T.copy())[:, : -count - 1 : -1].T
+
+
+class _Probe:
+    """The reductions to add to a subgraph, and where each lands in one flat vector per sample."""
+
+    def __init__(self, subgraph: Subgraph, per_channel: bool) -> None:
+        self.tensors = [tensor for tensor in activations(subgraph) if tensor.size]
+        self.widths = [channel_count(t) if per_channel else 1 for t in self.tensors]
+        self.starts = np.cumsum([0, *self.widths])
+        self.ops: dict[Tensor, list[Op]] = {}
+        self.axes: dict[tuple[int, ...], Tensor] = {}
+        pairs = list(zip(self.tensors, self.widths, strict=True))
+        self.inputs = list(subgraph.inputs)
+        self.outputs = [self._extreme(kind, *pair) for kind in ("MIN", "MAX") for pair in pairs]
+        softmaxes = [op.input(0) for op in subgraph.ops if op.kind == "SOFTMAX"]
+        self.peaked = [tensor for tensor in dict.fromkeys(softmaxes) if tensor in self.tensors]
+        for tensor in self.peaked:
+            peaks = self._reduce("MAX", tensor, tensor, (len(tensor.shape) - 1,))
+            self.outputs.append(self._reduce("MIN", tensor, peaks, tuple(range(len(peaks.shape)))))
+
+    def _extreme(self, kind: str, tensor: Tensor, width: int) -> Tensor:
+        if tensor.size == width and not tensor.open_shape:
+            return tensor
+        return self._reduce(kind, tensor, tensor, tuple(range(len(tensor.shape) - (width > 1))))
+
+    def _reduce(self, kind: str, owner: Tensor, tensor: Tensor, axes: tuple[int, ...]) -> Tensor:
+        constant = self.axes.setdefault(axes, Tensor.constant("", axes, "int32"))
+        shape = tuple(1 if axis in axes else size for axis, size in enumerate(tensor.shape))
+        result = Tensor("", shape)
+        op = Op(f"REDUCE_{kind}", [tensor, constant], [result], options("Reducer", keepDims=True))
+        self.ops.setdefault(owner, []).append(op)
+        return result
+
+    def after(self, op: Op) -> list[Op]:
+        owners = [*self.inputs, *op.outputs]
+        self.inputs = []
+        return [new for owner in owners for new in self.ops.get(owner, ())]
+
+
+def measure_extremes(
+    model: Model,
+    index: int,
+    samples: Subset,
+    per_channel: bool,
+    threads: int,
+    progress: Callable[[float], None],
+) -> dict[Tensor, Extremes]:
+    probe = _Probe(model.subgraphs[index], per_channel)
+    if not probe.tensors or not model.subgraphs[index].ops:
+        return {}
+    width, starts = probe.starts[-1], probe.starts[:-1]
+    depth = TAIL_SAMPLES if per_channel else 1
+    # Minima are negated, so that one sort keeps the tails at both ends.
+    signs = np.concatenate([-np.ones(width), np.ones(width), -np.ones(len(probe.peaked))])
+    signs = signs.astype(np.float32)
+    outputs = list(dict.fromkeys(probe.outputs))
+    position = {tensor: place for place, tensor in enumerate(outputs)}
+    order = [position[tensor] for tensor in probe.outputs]
+    rows: list[Array] = []
+    totals = np.zeros(2 * len(starts))
+
+    with running(model, index, outputs, probe.after) as runner:
+
+        def measure(sample: int) -> Array:
+            results = runner.run(samples[sample])
+            return np.concatenate([results[place] for place in order], axis=None) * signs
+
+        for done, row in enumerate(runner.map(measure, range(len(samples)), threads), 1):
+            rows.append(row)
+            totals += np.maximum.reduceat(row[: 2 * width], np.append(starts, starts + width))
+            if len(rows) >= depth + _BATCH:
+                rows = list(_largest(np.stack(rows), depth))
+            progress(done / len(samples))
+
+    tails = _largest(np.stack(rows), depth)
+    means = (totals / len(samples)).reshape(2, -1)
+    peaks = dict(zip(probe.peaked, (-tails[0, 2 * width :]).tolist(), strict=True))
+    return {
+        tensor: Extremes(
+            -tails[:, start : start + count],
+            tails[:, width + start : width + start + count],
+            len(samples),
+            -float(low),
+            float(high),
+            peaks.get(tensor),
+        )
+        for tensor, start, count, low, high in zip(
+            probe.tensors, starts, probe.widths, *means, strict=True
+        )
+    }

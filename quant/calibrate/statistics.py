@@ -1,0 +1,89 @@
+"""A model's statistics, and the ranges that a recipe's method reads from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from quant.calibrate.extremes import Extremes, measure_extremes
+from quant.calibrate.histograms import Counts, histogram_range, measure_histograms
+from quant.calibrate.visible import EVERYTHING, Range, clip_range, visible_ranges
+from quant.graph import Model, Tensor
+from quant.plan.activations import Ranges
+from quant.recipe import Recipe
+from quant.workload import Calls
+
+HISTOGRAM_METHODS = ("percentile", "mse", "mse-max-frequency", "mse-symmetric")
+# Histograms that choose ranges see every sample. Those that are only shown see a few.
+_VALUES_TO_CHOOSE, _VALUES_TO_SHOW, _SAMPLES_TO_SHOW = 1 << 16, 1 << 10, 4
+
+
+@dataclass
+class Statistics:
+    """What a model's activations were seen to hold."""
+
+    extremes: dict[Tensor, Extremes] = field(default_factory=dict)
+    histograms: dict[Tensor, Counts] = field(default_factory=dict)
+
+    @property
+    def spans(self) -> dict[Tensor, Range]:
+        return {tensor: extremes.range for tensor, extremes in self.extremes.items()}
+
+    def merged(self, other: Statistics) -> Statistics:
+        """The statistics of both sets of samples together."""
+        merged = Statistics(self.extremes | other.extremes, self.histograms | other.histograms)
+        for tensor in self.extremes.keys() & other.extremes.keys():
+            merged.extremes[tensor] = self.extremes[tensor].merged(other.extremes[tensor])
+        for tensor in self.histograms.keys() & other.histograms.keys():
+            merged.histograms[tensor] = self.histograms[tensor].merged(other.histograms[tensor])
+        return merged
+
+
+def calibrate(
+    model: Model, calls: Calls, recipe: Recipe, threads: int, progress: Callable[[float], None]
+) -> Statistics:
+    statistics = Statistics()
+    for entry in model.entries():
+        if (samples := calls.get(entry.key)) is None:
+            continue
+        per_channel = recipe.effort != "fast"
+        found = Statistics(
+            measure_extremes(model, entry.index, samples, per_channel, threads, progress)
+        )
+        limit = _VALUES_TO_CHOOSE
+        if recipe.activations.method not in HISTOGRAM_METHODS:
+            samples, limit = samples.spread(_SAMPLES_TO_SHOW), _VALUES_TO_SHOW
+        found.histograms = measure_histograms(
+            model, entry.index, samples, found.spans, limit, threads
+        )
+        statistics = statistics.merged(found)
+    return statistics
+
+
+def visible_in(
+    model: Model, extremes: Mapping[Tensor, Extremes], known: Mapping[Tensor, Range], recipe: Recipe
+) -> dict[Tensor, Range]:
+    wide = any(part.scheme == "w8a16" for part in (recipe, *recipe.overrides))
+    reach = 2.0 if wide or (recipe.activations.num_bits or 8) > 8 else 1.0
+    return {
+        tensor: limits
+        for subgraph in model.subgraphs
+        for tensor, limits in visible_ranges(subgraph, extremes, known, reach).items()
+        if limits != EVERYTHING
+    }
+
+
+def ranges_by_method(
+    statistics: Statistics, visible: Mapping[Tensor, Range], recipe: Recipe
+) -> Ranges:
+    method = recipe.activations.method
+    bits = recipe.activations.num_bits or (16 if recipe.scheme == "w8a16" else 8)
+    spans = {}
+    for tensor, extremes in statistics.extremes.items():
+        span = extremes.range
+        if method == "average-min-max":
+            span = extremes.mean_low, extremes.mean_high
+        elif method in HISTOGRAM_METHODS and tensor in statistics.histograms:
+            span = histogram_range(statistics.histograms[tensor], method, 2**bits - 1)
+        spans[tensor] = clip_range(span, visible.get(tensor, EVERYTHING))
+    return Ranges(spans, visible)

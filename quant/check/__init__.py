@@ -1,0 +1,1 @@
+"""Checks a quantized model: against the kernels' contract, and by running it."""

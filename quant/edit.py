@@ -1,0 +1,107 @@
+"""Small edits of a graph, shared by the passes."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from quant.graph import Model, Op, Subgraph, Tensor
+from quant.tflite.schema import options
+
+_SIDE_EFFECTS = ("ASSIGN_VARIABLE", "CALL_ONCE", "HASHTABLE_IMPORT", "WHILE", "IF")
+
+
+def clone(model: Model) -> Model:
+    """A copy whose ops can be edited. The tensors are shared, so replace those, not their data."""
+    subgraphs = [
+        Subgraph(list(s.inputs), list(s.outputs), [clone_op(op) for op in s.ops], s.name)
+        for s in model.subgraphs
+    ]
+    return replace(model, subgraphs=subgraphs)
+
+
+def clone_op(op: Op) -> Op:
+    return replace(op, inputs=list(op.inputs), outputs=list(op.outputs))
+
+
+def with_options(op: Op, table: str, **fields: Any) -> Any:
+    """A changed copy of the op's options, which clones share."""
+    changed = copy.copy(op.options) if op.options is not None else options(table)
+    vars(changed).update(fields)
+    return changed
+
+
+def prune(subgraph: Subgraph) -> None:
+    """Drop the ops that no output depends on."""
+    needed, kept = set(subgraph.outputs), []
+    for op in reversed(subgraph.ops):
+        if op.kind in _SIDE_EFFECTS or not op.outputs or needed.intersection(op.outputs):
+            kept.append(op)
+            needed.update(op.operands)
+    subgraph.ops = kept[::-1]
+
+
+def sole_consumers(subgraph: Subgraph) -> dict[Tensor, Op]:
+    """For each tensor that only one op reads, and that is no output: that op."""
+    outputs = set(subgraph.outputs)
+    readers = subgraph.consumers().items()
+    return {tensor: ops[0] for tensor, ops in readers if len(ops) == 1 and tensor not in outputs}
+
+
+def expand(subgraph: Subgraph, rule: Callable[[Op], Iterable[Op] | None]) -> None:
+    """Replace each op for which the rule gives other ops. Overrides still see the old op."""
+    ops: list[Op] = []
+    for op in subgraph.ops:
+        replacement = rule(op)
+        if replacement is None:
+            ops.append(op)
+        else:
+            ops += [replace(new, origin=op.layer) for new in replacement]
+    subgraph.ops = ops
+    prune(subgraph)
+
+
+class Chain:
+    """Collects the ops that compute one result, naming the tensors in between after it."""
+
+    def __init__(self, result: Tensor) -> None:
+        self.result = result
+        self.ops: list[Op] = []
+
+    def constant(self, role: str, values: Any, dtype: str = "float32") -> Tensor:
+        return Tensor.constant(f"{self.result.name}/{role}", values, dtype)
+
+    def add(
+        self, role: str, kind: str, inputs: list[Any], shape: tuple[int, ...], opts: Any = None
+    ) -> Tensor:
+        output = Tensor(f"{self.result.name}/{role}", shape)
+        self.ops.append(Op(kind, inputs, [output], opts))
+        return output
+
+    def reshape(self, role: str, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+        if tensor.shape == shape:
+            return tensor
+        sizes = self.constant(f"{role}_shape", shape, "int32")
+        output = self.add(role, "RESHAPE", [tensor, sizes], shape)
+        output.dtype = tensor.dtype
+        return output
+
+    def finish(self) -> list[Op]:
+        """The ops, the last of which now writes the result."""
+        self.ops[-1].outputs = [self.result]
+        return self.ops
+
+
+class Groups(dict[Any, Any]):
+    """Disjoint sets."""
+
+    def find(self, member: Any) -> Any:
+        while (parent := self.setdefault(member, member)) != member:
+            self[member] = self[parent]
+            member = self[member]
+        return member
+
+    def join(self, first: Any, second: Any) -> None:
+        self[self.find(second)] = self.find(first)

@@ -1,0 +1,28 @@
+"""The engine's one entry point."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from quant.data import describe
+from quant.inspection import compare, inspect_model
+from quant.job import quantize
+from quant.report import Comparison, DataSummary, ModelSummary, Report
+from quant.requests import Compare, InspectData, InspectModel, Progress, Quantize, Request
+
+
+def handle(
+    request: Request, progress: Progress
+) -> Report | Comparison | ModelSummary | DataSummary:
+    with np.errstate(all="ignore"):  # values that are not finite are dealt with where they matter
+        match request:
+            case Quantize():
+                return quantize(request, progress)
+            case Compare():
+                return compare(request, progress)
+            case InspectModel():
+                return inspect_model(request)
+            case InspectData():
+                return describe(Path(request.data))

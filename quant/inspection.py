@@ -1,0 +1,121 @@
+"""Looks at models that other tools made: what is in one, and how close it is to its source."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+
+from quant.check.contract import violations
+from quant.check.measure import Reference
+from quant.check.verdict import comparison, ports
+from quant.errors import InputError
+from quant.graph import Model
+from quant.importers import load
+from quant.importers.formats import identify
+from quant.parallel import available_cores
+from quant.recipe import Recipe
+from quant.report import Comparison, Finding, Layer, ModelSummary, Size, TargetFit
+from quant.requests import Compare, InspectModel, Progress
+from quant.resolve import is_integer
+from quant.runtime import RunError
+from quant.stages import Stages
+from quant.tflite.reader import read_file
+from quant.workload import open_workload
+
+
+def inspect_model(request: InspectModel) -> ModelSummary:
+    path = Path(request.model)
+    source = load(path, Recipe(), Path(request.cache_dir) if request.cache_dir else None)
+    model = read_file(path) if source.format == "tflite" else source.model
+    inputs, outputs = ports(model)
+    weights = {
+        id(t.data): t.size
+        for t in model.tensors()
+        if t.is_constant and _is_real(t.dtype, bool(t.grid))
+    }
+    files = [path] if path.is_file() else [file for file in path.rglob("*") if file.is_file()]
+    refusals = violations(model)
+    return ModelSummary(
+        format=source.format,
+        bytes=sum(file.stat().st_size for file in files),
+        inputs=inputs,
+        outputs=outputs,
+        signatures=[signature.key for signature in model.signatures if signature.key],
+        ops=dict(Counter(op.label for op in model.ops()).most_common()),
+        parameters=sum(weights.values()),
+        fake_quants=len(source.trained_grids),
+        quantized=any(tensor.grid for tensor in model.tensors()),
+        findings=source.findings + _broken_contract(model),
+        target=TargetFit(target=request.target, accepted=not refusals, refusals=refusals)
+        if request.target
+        else None,
+    )
+
+
+def _is_real(dtype: str, quantized: bool) -> bool:
+    return quantized or "float" in dtype
+
+
+def _broken_contract(model: Model) -> list[Finding]:
+    return [
+        Finding(
+            code="broken_contract",
+            severity="error",
+            tensor=refusal.tensor,
+            message=f"{refusal.op} at {refusal.tensor} may fail or be wrong: {refusal.reason}.",
+            remedy=refusal.remedy,
+        )
+        for refusal in violations(model)
+    ]
+
+
+def compare(request: Compare, progress: Progress) -> Comparison:
+    stages, path = Stages(progress), Path(request.quantized)
+    with stages("load"):
+        source = load(Path(request.model), request.recipe, None)
+        if is_integer(source.model):
+            raise InputError("bad_model", "The first model is integer. Give the float model first.")
+        if identify(path) != "tflite":
+            raise InputError("bad_model", "The second model must be a .tflite file.")
+        quantized = read_file(path)
+        _check_same_ends(source.model, quantized)
+        workload = open_workload(source.model, request.recipe, None, request.data, 0)
+    threads = request.threads or available_cores()
+    with stages("compare"), Reference(source.model, threads) as reference:
+        try:
+            measurement = reference.measure(path, quantized, workload.check)
+        except RunError as error:
+            raise InputError(
+                "model_does_not_run", f"LiteRT cannot run the quantized model: {error}"
+            ) from None
+    layers = [
+        Layer(
+            name=op.name,
+            op=op.label,
+            scheme=op.output.dtype,
+            input_types=[tensor.dtype for tensor in op.operands],
+            output_types=[tensor.dtype for tensor in op.outputs],
+        )
+        for op in quantized.ops()
+        if op.outputs
+    ]
+    size = Size(source_bytes=source.tflite_bytes, bytes=path.stat().st_size)
+    findings = _broken_contract(quantized)
+    return comparison(quantized, measurement, workload.checked_on, size, layers, findings)
+
+
+def _check_same_ends(source: Model, quantized: Model) -> None:
+    def sizes(model: Model) -> list[list[list[int]]]:
+        ends = [(entry.subgraph.inputs, entry.subgraph.outputs) for entry in model.entries()]
+        return [[sorted(t.size for t in tensors) for tensors in pair] for pair in ends]
+
+    def shapes(model: Model) -> str:
+        inputs, outputs = ports(model)
+        return f"{[port.shape for port in inputs]} and gives {[port.shape for port in outputs]}"
+
+    if sizes(source) != sizes(quantized):
+        raise InputError(
+            "models_differ",
+            f"The float model takes {shapes(source)}, but the quantized one takes "
+            f"{shapes(quantized)}. Give two forms of the same model.",
+        )

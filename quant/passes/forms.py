@@ -1,0 +1,43 @@
+"""Chooses the rewrites that suit a scheme and a target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from quant.edit import clone, expand
+from quant.graph import Model, Op
+from quant.passes import substitute
+from quant.recipe import Recipe
+from quant.rules import RULES
+from quant.targets import Target
+
+Rule = Callable[[Op], list[Op] | None]
+
+
+def best_forms(model: Model, recipe: Recipe, target: Target) -> Model:
+    """A model with the same function, in the ops that quantize best."""
+    model = clone(model)
+    dtype = "int16" if recipe.scheme == "w8a16" else "int8"
+
+    def where_it_runs(rule: Rule) -> Rule:
+        def checked(op: Op) -> list[Op] | None:
+            ops = rule(op)
+            fits = ops and all(RULES[new.kind].clamp or target.runs(new, dtype) for new in ops)
+            return ops if fits else None
+
+        return checked
+
+    for subgraph in model.subgraphs:
+        if recipe.scheme in ("dynamic", "weight-only"):
+            expand(subgraph, substitute.as_lookup)
+        if recipe.scheme not in ("w8a8", "w4a8", "w8a16"):
+            continue
+        rules = [substitute.as_products, substitute.as_sums, substitute.as_free_average]
+        # With a trained grid after it, a gate's own rounding would show in the result.
+        if dtype == "int16" or not any(op.kind == "FAKE_QUANT" for op in subgraph.ops):
+            rules.append(substitute.as_gated_hard_swish)
+        if dtype == "int16":
+            rules.append(substitute.as_squared_subtraction)
+        for rule in rules:
+            expand(subgraph, where_it_runs(rule))
+    return model

@@ -1,0 +1,61 @@
+"""The plan: for every op, the grid of each operand and result. Lowering only writes it down."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from quant.graph import Op, Tensor
+from quant.grid import Grid, TrainedGrid
+from quant.report import Finding
+
+
+@dataclass(frozen=True)
+class Precision:
+    """How one op computes."""
+
+    scheme: str
+    weight_bits: int = 8
+    activation_bits: int = 8
+    reason: str | None = None  # why it is not what the recipe asked for
+
+    @property
+    def dtype(self) -> str:
+        """The type of the op's activations."""
+        return {"w8a8": "int8", "w4a8": "int8", "w8a16": "int16"}.get(self.scheme, "float32")
+
+    @property
+    def is_integer(self) -> bool:
+        return self.dtype != "float32"
+
+
+@dataclass
+class Step:
+    """An op's precision and grids. None is a float value, or one that is not a real number.
+
+    A float op's constant with a grid is stored on it, and converted unless the op is `dynamic`.
+    """
+
+    precision: Precision
+    inputs: list[Grid | None]
+    outputs: list[Grid | None]
+
+    def input(self, index: int) -> Grid:
+        grid = self.inputs[index]
+        assert grid is not None
+        return grid
+
+    @property
+    def output(self) -> Grid:
+        grid = self.outputs[0]
+        assert grid is not None
+        return grid
+
+
+@dataclass
+class Plan:
+    """`ends` has the grid of each model input and output that is not float in the file."""
+
+    steps: dict[Op, Step]
+    ends: dict[Tensor, Grid] = field(default_factory=dict)
+    moved: set[TrainedGrid] = field(default_factory=set)
+    findings: list[Finding] = field(default_factory=list)

@@ -1,0 +1,149 @@
+"""Decides each op's precision from the recipe, the rule table and the target."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from quant.errors import InputError
+from quant.graph import Model, Op, Subgraph
+from quant.plan import Precision
+from quant.recipe import Override, Recipe
+from quant.rules import RULES, constant_filter, filter_of, real_operands, real_results
+from quant.targets import Target
+
+# In w4a8, a first layer with at most this share of the weights keeps 8 bits.
+_SMALL_SHARE = 0.05
+
+
+def choose_precisions(model: Model, recipe: Recipe, target: Target) -> dict[Op, Precision]:
+    """A precision for every op. The recipe's scheme must not be `auto`."""
+    overridden = _overridden(model, recipe)
+    precisions = {}
+    for subgraph in model.subgraphs:
+        spared = set(_spared_from_4_bits(subgraph)) if recipe.weights.num_bits is None else set()
+        wide = set(_beside_wide_grids(subgraph))
+        for op in subgraph.ops:
+            scheme = overridden.get(op.layer, recipe.scheme)
+            if scheme == "w4a8" and op.layer not in overridden and op in spared:
+                scheme = "w8a8"
+            precision = _requested(scheme, recipe, overridden=op.layer in overridden)
+            if precision.is_integer and op in wide:
+                precision = replace(precision, scheme="w8a16", activation_bits=16)
+            precisions[op] = supported(op, precision, target)
+    return precisions
+
+
+def check_overrides(model: Model, recipe: Recipe) -> None:
+    layers = list(dict.fromkeys(op.layer for op in model.ops()))
+    for index, override in enumerate(recipe.overrides):
+        if not _matching(override, layers):
+            wanted = {"match": override.match, "op": override.op}
+            asked = " and ".join(f"{key} '{value}'" for key, value in wanted.items() if value)
+            raise InputError(
+                "bad_recipe",
+                f"Recipe field overrides[{index}]: no op fits {asked}. A pattern must fit the "
+                f"whole name of an op's output, such as '{layers[len(layers) // 2][0]}'. "
+                f"The op types are {', '.join(sorted({kind for _, kind in layers}))}.",
+                f"overrides[{index}]",
+            )
+
+
+def _matching(override: Override, layers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    fits = override.matcher()
+    return [(name, kind) for name, kind in layers if override.op in (None, kind) and fits(name)]
+
+
+def _overridden(model: Model, recipe: Recipe) -> dict[tuple[str, str], str]:
+    layers = {op.layer for op in model.ops()}
+    return {
+        layer: override.scheme
+        for override in recipe.overrides
+        for layer in _matching(override, layers)
+    }
+
+
+def _requested(scheme: str, recipe: Recipe, *, overridden: bool) -> Precision:
+    """An override names its own widths, so the recipe's num_bits only refine the main scheme."""
+    weight_bits = 4 if scheme == "w4a8" else 8
+    activation_bits = 16 if scheme == "w8a16" else 8
+    if not overridden:
+        weight_bits = recipe.weights.num_bits or weight_bits
+        activation_bits = recipe.activations.num_bits or activation_bits
+    if scheme in ("w8a8", "w4a8") and activation_bits > 8:
+        scheme = "w8a16"
+    return Precision(scheme, weight_bits, activation_bits)
+
+
+def _spared_from_4_bits(subgraph: Subgraph) -> Iterator[Op]:
+    """Depthwise filters and a small first layer: few of the bytes, and much of the error."""
+    weighted = [op for op in subgraph.ops if constant_filter(op)]
+    total = sum(op.input(1).size for op in weighted)
+    for op in weighted:
+        first_and_small = op is weighted[0] and op.input(1).size <= _SMALL_SHARE * total
+        if first_and_small or op.layer[1] not in ("CONV_2D", "FULLY_CONNECTED"):
+            yield op
+
+
+def _beside_wide_grids(subgraph: Subgraph) -> Iterator[Op]:
+    """Ops that read or write a trained grid of over 8 bits, directly or through data movement."""
+    markers = [op for op in subgraph.ops if op.kind == "FAKE_QUANT" and op.options.num_bits > 8]
+    read, written = {op.output for op in markers}, {op.input(0) for op in markers}
+
+    def passes_grid_on(op: Op) -> bool:
+        return op.kind in RULES and (RULES[op.kind].shares_grid or bool(RULES[op.kind].clamp))
+
+    for op in subgraph.ops:
+        if op.kind != "FAKE_QUANT" and read.intersection(op.operands):
+            read.update(op.outputs if passes_grid_on(op) else ())
+            yield op
+    for op in reversed(subgraph.ops):
+        if op.kind != "FAKE_QUANT" and written.intersection(op.outputs):
+            written.update(op.operands if passes_grid_on(op) else ())
+            yield op
+
+
+def in_float(op: Op, reason: str, target: Target) -> Precision:
+    """The precision of an op that cannot be integer. Its weights still shrink where they can."""
+    shrinks = constant_filter(op) is not None and target.runs_scheme("weight-only")
+    return Precision("weight-only" if shrinks else "float32", reason=reason)
+
+
+def supported(op: Op, precision: Precision, target: Target) -> Precision:
+    """The nearest precision for which the op has a sound kernel."""
+    if op.kind == "FAKE_QUANT":
+        return Precision("w8a16" if op.options.num_bits > 8 else "w8a8")
+    if not real_operands(op) and not real_results(op):
+        return Precision("float32")
+    if not precision.is_integer:
+        return _supported_in_float(op, precision)
+    rule = RULES.get(op.kind)
+    if rule is None or not real_operands(op):
+        return in_float(op, "it has no integer kernel", target)
+    if rule.filter and not _takes_its_weights(op):
+        return in_float(op, "its weights or its bias are computed at run time", target)
+    if rule.clamp:  # lowering writes it as a conversion, or as MAXIMUM and MINIMUM
+        return precision
+    wide = precision.dtype == "int16"
+    if (wide and rule.int16_version is None) or not target.runs(op, precision.dtype):
+        reason = f"it has no {precision.dtype} kernel on {target.name}"
+        if wide and not target.runs(op, "float32") and target.runs(op, "int8"):
+            return replace(precision, scheme="w8a8", activation_bits=8, reason=reason)
+        if wide and op.kind == "EMBEDDING_LOOKUP":
+            return replace(precision, scheme="w8a8", activation_bits=8)
+        return in_float(op, reason, target)
+    return precision
+
+
+def _takes_its_weights(op: Op) -> bool:
+    if constant_filter(op) or op.kind in ("BATCH_MATMUL", "EMBEDDING_LOOKUP"):
+        return True
+    return op.kind == "FULLY_CONNECTED" and op.optional_input(2) is None
+
+
+def _supported_in_float(op: Op, precision: Precision) -> Precision:
+    if precision.scheme in ("float32", "float16") or (filter_of(op) and constant_filter(op)):
+        return precision
+    if op.kind in ("GATHER", "GATHER_ND") and op.input(0).is_constant and op.input(0).size > 4096:
+        return Precision("w8a8")  # picks codes from the table, and converts only those
+    return Precision("float32")

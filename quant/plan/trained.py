@@ -1,0 +1,90 @@
+"""Turns trained grids into grids that a kernel can hold, and says when one had to move."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from quant.errors import InputError
+from quant.grid import Grid, TrainedGrid, code_limits
+from quant.report import Finding
+
+
+class Moves:
+    """The trained grids that had to move. With `strict_grids`, the first one is an error."""
+
+    def __init__(self, strict: bool) -> None:
+        self.strict = strict
+        self.findings: dict[TrainedGrid, Finding] = {}
+
+    def add(self, node: TrainedGrid, tensor: str, cause: str) -> None:
+        message = f"The trained grid {node.name} of tensor {tensor} cannot be kept: {cause}."
+        if self.strict:
+            raise InputError(
+                "grid_not_representable",
+                f"{message} Retrain it, or set strict_grids to false to use the nearest grid.",
+            )
+        remedy = "The nearest grid that a kernel can hold was used. Retrain it for an exact match."
+        self.findings[node] = Finding(
+            code="grid_moved", severity="warning", tensor=tensor, message=message, remedy=remedy
+        )
+
+
+def centred_grid(dtype: str, step: float, low: int, high: int) -> Grid:
+    """The activation grid with the values step * low to step * high.
+
+    In int8 the top value gets the top code, so that saturation makes the upper clip. int16 has
+    no zero point.
+    """
+    zero = 127 - high if dtype == "int8" else 0
+    scale = np.array([step], np.float32)
+    return Grid(dtype, scale, np.array([zero]), low + zero, high + zero)
+
+
+def in_type(grid: Grid, dtype: str) -> Grid | None:
+    """The same values in another type, if they fit."""
+    low, high = grid.low - grid.zero, grid.high - grid.zero
+    if grid.dtype == dtype:
+        return grid
+    return None if high - low > 255 else centred_grid(dtype, grid.step, low, high)
+
+
+def unclipped(grid: Grid) -> Grid:
+    """The grid for an op's result on its way to a narrower one: saturation is the lower clip."""
+    zero = grid.zero - (grid.low + 128) if grid.dtype == "int8" else 0
+    return Grid.full(grid.dtype, grid.scale, zero)
+
+
+def trained_activation_grid(node: TrainedGrid, tensor: str, moves: Moves) -> Grid:
+    dtype = "int8" if node.num_bits <= 8 else "int16"
+    lowest, highest = code_limits(dtype)
+    step, low, high = float(node.scale.max()), int(node.low.min()), int(node.high.max())
+    if any(np.ptp(values) for values in (node.scale, node.low, node.high)):
+        moves.add(node, tensor, "kernels take one scale for an activation, not one per channel")
+    elif dtype == "int16" and (low < lowest or high > highest):
+        moves.add(node, tensor, "int16 has no zero point, so its codes do not fit")
+    else:
+        return centred_grid(dtype, step if step > 0 else 1.0, low, high)
+    span = float(np.min(node.low * node.scale)), float(np.max(node.high * node.scale))
+    return covering_grid(dtype, span)
+
+
+def covering_grid(
+    dtype: str,
+    span: tuple[float, float],
+    bits: int | None = None,
+    *,
+    narrow: bool = False,
+    symmetric: bool = False,
+) -> Grid:
+    """The finest activation grid of so many bits that holds zero and, to half a step, the span."""
+    bits = bits or (8 if dtype == "int8" else 16)
+    low, high = min(span[0], 0.0), max(span[1], 0.0)
+    if high - low < 1e-30:  # a tensor that was always zero; a tiny step would wreck its readers
+        low, high = -1.0, 1.0
+    levels = 2**bits - 1 - narrow
+    if symmetric or (dtype == "int16" and bits == 16):
+        top = 2 ** (bits - 1) - 1
+        return centred_grid(dtype, max(-low, high) / top, -top - (not narrow), top)
+    step = (high - low) / levels
+    below = round(-low / step)
+    return centred_grid(dtype, step, -below, levels - below)

@@ -1,0 +1,170 @@
+"""Grids for filters, biases and other constants."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from quant.calibrate.visible import Range
+from quant.graph import Op, Tensor
+from quant.grid import STORAGE_BITS, Array, Grid, along
+from quant.plan import Precision
+from quant.plan.trained import Moves, covering_grid
+from quant.recipe import Weights
+from quant.rules import Filter, weight_axis
+from quant.targets import Target
+from quant.tflite.reader import release_pages
+
+# Half of the accumulator is left for the products. int16 kernels accumulate in 48 bits.
+_MAX_BIAS = {"int8": 2.0**30, "int16": 2.0**44}
+# Kernels cannot represent a much smaller factor from the accumulator to the output.
+_MIN_RESCALE = 2.0**-30
+
+
+def peaks(values: Array, axis: int | None) -> Array:
+    """The largest magnitude in each channel, or in all."""
+    others = tuple(index for index in range(values.ndim) if index != axis)
+    return np.atleast_1d(np.maximum(values.max(axis=others), -values.min(axis=others)))
+
+
+def bias_grid(source: Grid, weights: Grid) -> Grid:
+    dtype = "int64" if source.dtype == "int16" else "int32"
+    return Grid.full(dtype, source.step * weights.scale.astype(np.float64))
+
+
+def constant_grid(tensor: Tensor, span: Range, dtype: str) -> Grid:
+    """The grid for a constant that is not a filter."""
+    if tensor.trained and np.ptp(tensor.trained.scale) == 0:
+        step = float(tensor.trained.scale.flat[0])
+        low, high = (round(end / step) if step else 0 for end in span)
+        low, high = min(low, 0), max(high, 0)
+        if step and dtype == "int8" and high - low <= 255:
+            return Grid.full(dtype, step, -128 - low)
+        if step and dtype == "int16" and max(-low, high) <= 32767:
+            return Grid.full(dtype, step)
+    return covering_grid(dtype, span)
+
+
+class FilterGrids:
+    """Chooses the grids of filters for one recipe and target."""
+
+    def __init__(self, weights: Weights, target: Target, moves: Moves) -> None:
+        self.weights = weights
+        self.target = target
+        self.moves = moves
+        self.saturated_biases: list[Op] = []
+
+    def choose(self, op: Op, filter: Filter, precision: Precision) -> Grid:
+        tensor = op.input(filter.index)
+        axis = weight_axis(op, filter)
+        kept = self._trained(op, filter, precision, axis) if tensor.trained else None
+        if kept is not None:
+            return kept
+        bits = 8 if tensor.trained else precision.weight_bits
+        high = 2 ** (bits - 1) - 1
+        low = -high - (not self.weights.narrow_range)
+        storage = self._storage(op, filter, precision, low, high)
+        if self._takes_blocks(op, precision, storage):
+            return _blockwise(tensor.values, self.weights.block_size or 0, low, high)
+        per_axis = self._per_axis(op, precision, storage)
+        per_axis &= self.weights.per_axis or tensor.trained is not None
+        scale = _covering_scale(tensor.values, axis if per_axis else None, low, high)
+        release_pages(tensor.size)
+        return self._grid(op, precision, storage, scale, low, high, axis)
+
+    def _per_axis(self, op: Op, precision: Precision, storage: str) -> bool:
+        if op.kind == "EMBEDDING_LOOKUP" and precision.is_integer:
+            return False
+        return self.target.per_axis(op, precision.dtype, storage)
+
+    def _storage(self, op: Op, filter: Filter, precision: Precision, low: int, high: int) -> str:
+        converted = precision.scheme == "weight-only" and op.kind != "EMBEDDING_LOOKUP"
+        widths = (2, 4, 8) if converted else filter.widths(precision.dtype)
+        for storage in ("int2", "int4"):
+            bits = STORAGE_BITS[storage]
+            fits = -(2 ** (bits - 1)) <= low and high < 2 ** (bits - 1)
+            if fits and bits in widths and self.target.packs(op, precision.dtype, storage):
+                return storage
+        return "int8"
+
+    def _takes_blocks(self, op: Op, precision: Precision, storage: str) -> bool:
+        block = self.weights.block_size
+        matrix = op.kind in ("FULLY_CONNECTED", "EMBEDDING_LOOKUP") and len(op.input(1).shape) == 2
+        whole = bool(block and op.input(1).shape[-1] % block == 0)
+        return whole and matrix and storage == "int4" and not precision.is_integer
+
+    def _grid(
+        self,
+        op: Op,
+        precision: Precision,
+        storage: str,
+        scale: Array,
+        low: int,
+        high: int,
+        axis: int,
+    ) -> Grid:
+        if precision.scheme == "dynamic" and op.kind == "DEPTHWISE_CONV_2D":
+            # With a single scale this kernel reads past it, and returns garbage.
+            scale = np.broadcast_to(scale, op.input(1).shape[axis])
+        return replace(Grid.full(storage, scale, 0, axis), low=low, high=high)
+
+    def _trained(self, op: Op, filter: Filter, precision: Precision, axis: int) -> Grid | None:
+        tensor = op.input(filter.index)
+        assert tensor.trained is not None
+        node, scale = tensor.trained.node, np.abs(tensor.trained.scale).reshape(-1)
+        live = scale[scale > 0]
+        scale = np.where(scale > 0, scale, live.max() if live.size else 1).astype(np.float32)
+        scale = scale[:1] if np.ptp(scale) == 0 else scale
+        codes = np.rint(tensor.values / along(scale, tensor.trained.axis, len(tensor.shape)))
+        low, high = min(int(codes.min()), 0), max(int(codes.max()), 0)
+        storage = self._storage(op, filter, precision, low, high)
+        if node.num_bits > 4 or (scale.size > 1 and not self._per_axis(op, precision, storage)):
+            storage = "int8"
+        if low < -128 or high > 127:
+            cause = f"its codes reach from {low} to {high}, and weights are stored in -128..127"
+        elif scale.size > 1 and tensor.trained.axis % len(tensor.shape) != axis:
+            cause = "its scales do not lie along the op's output channels"
+        elif scale.size > 1 and not self._per_axis(op, precision, storage):
+            cause = f"{op.kind} takes one scale for all its weights here"
+        else:
+            return self._grid(op, precision, storage, scale, low, high, axis)
+        self.moves.add(node, tensor.name, cause)
+        return None
+
+    def fitted_to_kernel(self, op: Op, filter: Filter, grid: Grid, source: Grid, out: Grid) -> Grid:
+        """Raise the scales of nearly dead channels, whose bias would overflow the accumulator."""
+        floor = np.asarray(_MIN_RESCALE * out.step / source.step)
+        if (bias := op.optional_input(filter.bias)) is not None:
+            floor = np.maximum(floor, np.abs(bias.values) / (source.step * _MAX_BIAS[source.dtype]))
+        floor = floor if grid.per_axis else floor.max()
+        if (grid.scale >= floor).all():
+            return grid
+        tensor = op.input(filter.index)
+        raised = replace(grid, scale=np.maximum(grid.scale, floor).astype(np.float32))
+        # It matters only if the channel's weights could move the output by a step.
+        shift = np.abs(
+            raised.decode(raised.encode(tensor.values)) - grid.decode(grid.encode(tensor.values))
+        )
+        others = tuple(index for index in range(shift.ndim) if index != grid.axis)
+        if shift.sum(axis=others).max() * np.abs(source.range).max() > out.step / 2:
+            self.saturated_biases.append(op)
+            if tensor.trained:
+                self.moves.add(tensor.trained.node, tensor.name, "the bias would overflow with it")
+        return raised
+
+
+def _covering_scale(values: Array, axis: int | None, low: int, high: int) -> Array:
+    others = tuple(index for index in range(values.ndim) if index != axis)
+    scale = np.atleast_1d(np.maximum(values.max(axis=others) / high, values.min(axis=others) / low))
+    # A dead channel borrows a live one's scale, which keeps its bias as fine as the others'.
+    alive = scale > 1e-30
+    return np.where(alive, scale, scale[alive].min() if alive.any() else 1e-6)
+
+
+def _blockwise(values: Array, block: int, low: int, high: int) -> Grid:
+    scale = _covering_scale(values.reshape(-1, block), 0, low, high).reshape(len(values), -1)
+    # The file holds float16, and XNNPACK keeps only bfloat16's 8 bits of that.
+    fraction, exponent = np.frexp(np.maximum(scale, 2.0**-14))
+    scale = np.ldexp(np.ceil(fraction * 256) / 256, exponent)
+    return replace(Grid.full("int4", scale), low=low, high=high, block=block)

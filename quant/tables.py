@@ -1,0 +1,142 @@
+"""The report's tables: layers, tensors and fake-quant nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from quant.calibrate.histograms import Counts
+from quant.calibrate.visible import Range
+from quant.graph import Model, Op, Tensor
+from quant.grid import Grid, TrainedGrid
+from quant.plan import Plan
+from quant.report import FakeQuant, GridSummary, Histogram, Layer, TensorStatistics
+from quant.rules import constant_filter
+from quant.tflite.reader import release_pages
+
+SHOWN_BINS = 64
+_WEIGHTS_COUNTED = 1 << 14
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def _finite(value: float) -> float:
+    """JSON has no infinity."""
+    return float(np.nan_to_num(value, posinf=_FLOAT32_MAX, neginf=-_FLOAT32_MAX))
+
+
+def summarize(grid: Grid | None) -> GridSummary | None:
+    if grid is None:
+        return None
+    scales = grid.scale.max(axis=1) if grid.block else grid.scale
+    low, high = grid.range
+    return GridSummary(
+        type=grid.dtype,
+        num_bits=grid.num_bits,
+        axis=grid.axis if grid.per_axis else None,
+        scales=scales.tolist(),
+        zero_points=grid.zero_point.ravel()[: scales.size].tolist(),
+        min=low,
+        max=high,
+    )
+
+
+def planned_grids(plan: Plan) -> dict[Tensor, Grid]:
+    """Each tensor's grid: the one it is written on, or else the first it is read on."""
+    grids: dict[Tensor, Grid] = {}
+    for op, step in plan.steps.items():
+        for tensor, grid in zip((*op.inputs, *op.outputs), step.inputs + step.outputs, strict=True):
+            if tensor and grid:
+                grids.setdefault(tensor, grid)
+    return grids
+
+
+def layer_rows(plan: Plan) -> list[Layer]:
+    def types(tensors: list[Tensor | None], grids: list[Grid | None]) -> list[str]:
+        return [(grid or t).dtype for t, grid in zip(tensors, grids, strict=True) if t]
+
+    rows: dict[tuple[str, str], Layer] = {}
+    for op, step in plan.steps.items():
+        name, kind = op.layer
+        row = rows.setdefault(
+            op.layer,
+            Layer(
+                name=name,
+                op=kind,
+                scheme=step.precision.scheme,
+                input_types=types(op.inputs, step.inputs),
+                output_types=[],
+            ),
+        )
+        row.output_types = types(list(op.outputs), step.outputs)
+    return list(rows.values())
+
+
+def _histogram(counts: Counts | None) -> Histogram | None:
+    if counts is None:
+        return None
+    shown = counts.counts.reshape(SHOWN_BINS, -1).sum(axis=1)
+    return Histogram(low=counts.low, high=counts.high, counts=shown.astype(int).tolist())
+
+
+def tensor_rows(
+    model: Model, plan: Plan, spans: Mapping[Tensor, Range], histograms: Mapping[Tensor, Counts]
+) -> list[TensorStatistics]:
+    grids = planned_grids(plan)
+    weights = {op.input(filter.index) for op in model.ops() if (filter := constant_filter(op))}
+    weights |= {op.input(0) for op in model.ops() if _is_table(op)}
+    rows = []
+    for tensor in model.tensors():
+        if tensor in weights and tensor.size:
+            span = float(tensor.values.min()), float(tensor.values.max())
+            finite = np.isfinite(span[1] - span[0])
+            counts = (
+                Counts.of(tensor.values, span, _WEIGHTS_COUNTED, SHOWN_BINS) if finite else None
+            )
+        elif tensor in spans:
+            span, counts = spans[tensor], histograms.get(tensor)
+        else:
+            continue
+        rows.append(
+            TensorStatistics(
+                name=tensor.name,
+                kind="weight" if tensor in weights else "activation",
+                shape=list(tensor.shape),
+                min=_finite(span[0]),
+                max=_finite(span[1]),
+                histogram=_histogram(counts),
+                grid=summarize(grids.get(tensor)),
+            )
+        )
+        release_pages(tensor.size)
+    return rows
+
+
+def _is_table(op: Op) -> bool:
+    return op.kind == "GATHER" and op.input(0).is_constant and op.input(0).is_float
+
+
+def fake_quant_rows(nodes: list[TrainedGrid], plan: Plan) -> list[FakeQuant]:
+    grids = planned_grids(plan)
+    marked = {op.options: op.output for op in plan.steps if op.kind == "FAKE_QUANT"}
+    constants = {t.trained.node: t for op in plan.steps for t in op.operands if t.trained}
+    rows = []
+    for node in nodes:
+        tensor = marked.get(node) or constants.get(node)
+        grid = grids.get(tensor) if tensor else None
+        rows.append(
+            FakeQuant(
+                name=node.name,
+                op=node.op,
+                tensor=tensor.name if tensor else None,
+                kind="activation" if node in marked else "weight",
+                num_bits=node.num_bits,
+                narrow_range=node.narrow_range,
+                axis=node.axis,
+                scales=np.ravel(node.scale).tolist(),
+                zero_points=np.ravel(node.zero_point).astype(int).tolist(),
+                status="moved" if node in plan.moved else "kept" if grid else "float",
+                grid=summarize(grid),
+            )
+        )
+    return rows
