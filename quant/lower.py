@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -91,6 +92,11 @@ class Lowering:
             else:
                 self.forms[key] = self._constant(tensor, grid)
         return self.forms[key]
+
+    def forms_of(self, tensors: Collection[Tensor]) -> set[Tensor]:
+        """All that has been written so far for these source tensors."""
+        forms = {form for (tensor, _), form in self.forms.items() if tensor in tensors}
+        return forms | {self.native[tensor] for tensor in tensors if tensor in self.native}
 
     def _operand(self, op: Op, step: Step, index: int) -> Tensor | None:
         tensor, grid, scheme = op.inputs[index], step.inputs[index], step.precision.scheme

@@ -205,3 +205,9 @@ def scalar_operand(op: Op) -> tuple[Tensor, float] | None:
         if scalar and not live.is_constant and live.shape == op.output.shape:
             return live, float(constant.values.item())
     return None
+
+
+def rounds(op: Op) -> bool:
+    """Whether an integer op adds rounding error, and does not just pass codes on."""
+    rule = RULES.get(op.kind)
+    return rule is None or not (rule.scale == "move" or rule.clamp)

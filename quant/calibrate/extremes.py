@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,12 +11,14 @@ from quant.graph import Model, Op, Subgraph, Tensor
 from quant.grid import Array
 from quant.rules import real_results
 from quant.runtime import running
+from quant.tflite.reader import release_pages
 from quant.tflite.schema import options
 from quant.workload import Subset
 
 TAIL_SAMPLES = 16
 MAX_CHANNELS = 8192  # a longer last axis is a signal or a vocabulary, and counts as one channel
 _BATCH = 32
+_TABLE_OPERANDS = {"GATHER": 0, "GATHER_ND": 0, "EMBEDDING_LOOKUP": 1}
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,22 @@ def activations(subgraph: Subgraph) -> list[Tensor]:
 def channel_count(tensor: Tensor) -> int:
     fixed = bool(tensor.shape) and (tensor.open_shape or tensor.shape)[-1] > 0
     return tensor.shape[-1] if fixed and 0 < tensor.shape[-1] <= MAX_CHANNELS else 1
+
+
+def table_extremes(subgraph: Subgraph, seen: Mapping[Tensor, Extremes]) -> dict[Tensor, Extremes]:
+    """A lookup can give any row of its table, not only those that the samples asked for."""
+    found = {}
+    for op in subgraph.ops:
+        index = _TABLE_OPERANDS.get(op.kind)
+        if index is not None and op.input(index).is_constant and op.output in seen:
+            old, table = seen[op.output], op.input(index).values
+            width = old.highs.shape[1]
+            by_rows = table.shape[-1] == width and getattr(op.options, "axis", 0) == 0
+            rows = table.reshape(-1, width if by_rows and table.ndim > 1 else 1)
+            lows, highs = (np.broadcast_to(ends, old.highs.shape) for ends in (rows.min(0), rows.max(0)))
+            found[op.output] = replace(old, lows=lows, highs=highs)
+            release_pages(table.size)
+    return found
 
 
 def _largest(rows: Array, count: int = TAIL_SAMPLES) -> Array:

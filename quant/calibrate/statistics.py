@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from quant.calibrate.extremes import Extremes, measure_extremes
+from quant.calibrate.extremes import Extremes, measure_extremes, table_extremes
 from quant.calibrate.histograms import Counts, histogram_range, measure_histograms
 from quant.calibrate.visible import EVERYTHING, Range, clip_range, visible_ranges
 from quant.graph import Model, Tensor
@@ -50,6 +50,7 @@ def calibrate(
         found = Statistics(
             measure_extremes(model, entry.index, samples, per_channel, threads, progress)
         )
+        found.extremes |= table_extremes(entry.subgraph, found.extremes)
         limit = _VALUES_TO_CHOOSE
         if recipe.activations.method not in HISTOGRAM_METHODS:
             samples, limit = samples.spread(_SAMPLES_TO_SHOW), _VALUES_TO_SHOW

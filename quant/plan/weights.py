@@ -22,12 +22,6 @@ _MAX_BIAS = {"int8": 2.0**30, "int16": 2.0**44}
 _MIN_RESCALE = 2.0**-30
 
 
-def peaks(values: Array, axis: int | None) -> Array:
-    """The largest magnitude in each channel, or in all."""
-    others = tuple(index for index in range(values.ndim) if index != axis)
-    return np.atleast_1d(np.maximum(values.max(axis=others), -values.min(axis=others)))
-
-
 def bias_grid(source: Grid, weights: Grid) -> Grid:
     dtype = "int64" if source.dtype == "int16" else "int32"
     return Grid.full(dtype, source.step * weights.scale.astype(np.float64))
@@ -69,7 +63,7 @@ class FilterGrids:
             return _blockwise(tensor.values, self.weights.block_size or 0, low, high)
         per_axis = self._per_axis(op, precision, storage)
         per_axis &= self.weights.per_axis or tensor.trained is not None
-        scale = _covering_scale(tensor.values, axis if per_axis else None, low, high)
+        scale = covering_scale(tensor.values, axis if per_axis else None, low, high)
         release_pages(tensor.size)
         return self._grid(op, precision, storage, scale, low, high, axis)
 
@@ -134,10 +128,8 @@ class FilterGrids:
 
     def fitted_to_kernel(self, op: Op, filter: Filter, grid: Grid, source: Grid, out: Grid) -> Grid:
         """Raise the scales of nearly dead channels, whose bias would overflow the accumulator."""
-        floor = np.asarray(_MIN_RESCALE * out.step / source.step)
-        if (bias := op.optional_input(filter.bias)) is not None:
-            floor = np.maximum(floor, np.abs(bias.values) / (source.step * _MAX_BIAS[source.dtype]))
-        floor = floor if grid.per_axis else floor.max()
+        bias = op.optional_input(filter.bias)
+        floor = least_scales(grid, bias.values if bias else None, source, out)
         if (grid.scale >= floor).all():
             return grid
         tensor = op.input(filter.index)
@@ -154,7 +146,15 @@ class FilterGrids:
         return raised
 
 
-def _covering_scale(values: Array, axis: int | None, low: int, high: int) -> Array:
+def least_scales(grid: Grid, bias: Array | None, source: Grid, out: Grid) -> Array:
+    """The finest weight scales with which the kernel still holds the bias and the rescaling."""
+    floor = np.full(1, _MIN_RESCALE * out.step / source.step)
+    if bias is not None:
+        floor = np.maximum(floor, np.abs(bias) / (source.step * _MAX_BIAS[source.dtype]))
+    return floor if grid.per_axis else floor.max(keepdims=True)
+
+
+def covering_scale(values: Array, axis: int | None, low: int, high: int) -> Array:
     others = tuple(index for index in range(values.ndim) if index != axis)
     scale = np.atleast_1d(np.maximum(values.max(axis=others) / high, values.min(axis=others) / low))
     # A dead channel borrows a live one's scale, which keeps its bias as fine as the others'.
@@ -163,7 +163,7 @@ def _covering_scale(values: Array, axis: int | None, low: int, high: int) -> Arr
 
 
 def _blockwise(values: Array, block: int, low: int, high: int) -> Grid:
-    scale = _covering_scale(values.reshape(-1, block), 0, low, high).reshape(len(values), -1)
+    scale = covering_scale(values.reshape(-1, block), 0, low, high).reshape(len(values), -1)
     # The file holds float16, and XNNPACK keeps only bfloat16's 8 bits of that.
     fraction, exponent = np.frexp(np.maximum(scale, 2.0**-14))
     scale = np.ldexp(np.ceil(fraction * 256) / 256, exponent)
