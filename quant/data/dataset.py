@@ -1,0 +1,163 @@
+"""Tells a dataset's format from its content, and lists what it holds."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from quant import archives
+from quant.data.arrays import NPY_MARK, StoredArray, open_npy, open_npz
+from quant.data.images import IMAGE_MARKS, IMAGE_SUFFIXES, ImageFile
+from quant.data.scratch import Scratch
+from quant.errors import InputError
+from quant.report import ArraySummary, DataSummary
+
+FORMATS = "a .npy, .npz or CSV file, or a folder, zip or tar of images or .npy files"
+LABEL_NAMES = ("labels", "label", "y")
+MAX_LISTED = 200
+
+Part = StoredArray | ImageFile
+
+
+@dataclass(eq=False)
+class Dataset:
+    """Parts and tables are named by their key, or by their path less its extension."""
+
+    scratch: Scratch = field(default_factory=Scratch)
+    parts: list[Part] = field(default_factory=list)
+    tables: dict[str, Path] = field(default_factory=dict)
+    format: str = "npy"
+
+
+def open_dataset(path: Path) -> Dataset:
+    """Parts come in the natural order of their names, whatever order they were packed in."""
+    if not path.exists():
+        raise InputError("bad_data", f"The data {path.name!r} does not exist. Give {FORMATS}.")
+    dataset, kind = Dataset(), archives.kind(path)
+    if path.is_dir():
+        _add_folder(dataset, path)
+    elif kind == "zip" and _add_npz(dataset, path, ""):
+        dataset.format = "npz"
+    elif kind:
+        archives.unpack(path, dataset.scratch.folder / "files")
+        _add_folder(dataset, dataset.scratch.folder / "files")
+    else:
+        _add_lone_file(dataset, path)
+    if not dataset.parts and not dataset.tables:
+        raise InputError("bad_data", f"The data holds no array, image or CSV. Give {FORMATS}.")
+    if any(isinstance(part, ImageFile) for part in dataset.parts):
+        dataset.format = "images"
+    elif not dataset.parts:
+        dataset.format = "csv"
+    dataset.parts.sort(key=lambda part: natural_order(part.name))
+    return dataset
+
+
+def natural_order(name: str) -> tuple[str, str]:
+    """A key that puts 2 before 10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name
+
+
+def unnumbered(name: str) -> str:
+    """What the names of a numbered series have in common."""
+    return re.sub(r"[0-9]+", "*", name)
+
+
+def listing(names: list[str], limit: int = 8) -> str:
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
+
+
+def describe(path: Path) -> DataSummary:
+    dataset = open_dataset(path)
+    groups: defaultdict[str, list[Part]] = defaultdict(list)
+    for part in dataset.parts:
+        groups["images" if isinstance(part, ImageFile) else unnumbered(part.name)].append(part)
+    arrays = [summary for name, parts in groups.items() for summary in _summaries(name, parts)]
+    if dataset.format == "csv":
+        from quant.data.table import read_table
+
+        for name, file in dataset.tables.items():
+            shape = read_table(name, file, dataset.scratch).values.shape
+            arrays.append(ArraySummary(name=name, type="float64", shape=list(shape)))
+    largest = max(arrays, key=lambda array: (len(array.shape) > 1, array.shape[:1]))
+    if not (samples := sum(largest.shape[:1])):
+        raise InputError("bad_data", "The data holds no samples. Axis 0 of an array counts them.")
+    return DataSummary(format=dataset.format, samples=samples, arrays=arrays[:MAX_LISTED])
+
+
+def _summaries(name: str, parts: list[Part]) -> list[ArraySummary]:
+    arrays = [part for part in parts if isinstance(part, StoredArray)]
+    if arrays and len(arrays) < 3:
+        return [ArraySummary(name=a.name, type=a.dtype.name, shape=list(a.shape)) for a in arrays]
+    shapes = {part.shape for part in parts}
+    sides = [side[0] if len(set(side)) == 1 else -1 for side in zip(*shapes, strict=False)]
+    dtype = arrays[0].dtype.name if arrays else "uint8"
+    return [ArraySummary(name=name, type=dtype, shape=[len(parts), *sides])]
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(16)
+
+
+def _add_lone_file(dataset: Dataset, path: Path) -> None:
+    """Its name is not used, since an upload does not keep it."""
+    head = _head(path)
+    if not head:
+        raise InputError("bad_data", f"The data file is empty. Give {FORMATS}.")
+    if head.startswith(NPY_MARK):
+        dataset.parts.append(open_npy("data", path))
+    elif IMAGE_MARKS.match(head):
+        dataset.parts.append(ImageFile("image", "", path))
+    else:
+        dataset.tables["data"] = path
+
+
+def _add_npz(dataset: Dataset, path: Path, prefix: str) -> bool:
+    members = archives.zip_members(path)
+    if "xl/workbook.xml" in members or "content.xml" in members:
+        raise InputError("bad_data", "The data is a spreadsheet's own file. Save it as CSV.")
+    if is_npz := all(name.lower().endswith(".npy") for name in members):
+        dataset.parts += open_npz(path, members, prefix)
+    return is_npz
+
+
+def _add_folder(dataset: Dataset, folder: Path) -> None:
+    for relative in _files_below(folder):
+        path = folder / relative
+        suffix, head = path.suffix.lower(), _head(path)
+        name = relative[: len(relative) - len(suffix)]
+        if head.startswith(NPY_MARK) or suffix == ".npy":
+            dataset.parts.append(open_npy(name, path))
+        elif IMAGE_MARKS.match(head) or suffix in IMAGE_SUFFIXES:
+            dataset.parts.append(ImageFile(name, path.suffix, path))
+        elif suffix == ".npz":
+            _add_npz(dataset, path, f"{name}/")
+        elif suffix in (".csv", ".tsv"):
+            dataset.tables[name] = path
+
+
+def _files_below(folder: Path) -> list[str]:
+    """Links are followed, as datasets are often made of them, but to no folder twice."""
+    files: list[str] = []
+    seen: set[Path] = set()
+    for parent, folders, names in os.walk(folder, followlinks=True, onerror=_unreadable):
+        if (real := Path(parent).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders.sort()
+        for path in (Path(parent, name) for name in names):
+            relative = path.relative_to(folder).as_posix()
+            if not archives.is_stray(relative) and path.is_file():
+                files.append(relative)
+        archives.check_limits(len(files) + len(seen), 0, 0)
+    return sorted(files)
+
+
+def _unreadable(error: OSError) -> None:
+    raise InputError("bad_data", f"The folder {error.filename!r} cannot be read: {error.strerror}.")

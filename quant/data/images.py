@@ -1,0 +1,133 @@
+"""Image files, decoded once and brought to an input's size. Pillow is imported on first use."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from quant.errors import InputError
+from quant.grid import Array
+from quant.recipe import Preprocess
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MAX_PIXELS = 80_000_000
+FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
+IMAGE_MARKS = re.compile(rb"\xff\xd8\xff|\x89PNG|BM.{4}\0{4}|RIFF.{4}WEBP", re.DOTALL)
+# A file with one of these names is an error, not a stray, if it cannot be decoded.
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".heic")
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+@dataclass(eq=False, slots=True)
+class ImageFile:
+    name: str
+    suffix: str
+    path: Path
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        with self._opened() as image:
+            return image.height, image.width, 3
+
+    def decode(self, layout: ImageLayout, preprocess: Preprocess) -> Array:
+        """The pixels as uint8, in the input's shape."""
+        from PIL import ImageOps
+
+        with self._opened() as opened:
+            ImageOps.exif_transpose(opened, in_place=True)
+            image = _eight_bit(opened).convert(_MODES[layout.channels])
+        size = (
+            image.width if layout.width < 0 else layout.width,
+            image.height if layout.height < 0 else layout.height,
+        )
+        if image.size != size:
+            if preprocess.resize == "none":
+                raise InputError(
+                    "bad_data",
+                    f"The image {self.name + self.suffix!r} is {image.width}x{image.height}, and "
+                    f"the input takes {size[0]}x{size[1]}. Set preprocess.resize to stretch, crop "
+                    "or pad.",
+                    "preprocess.resize",
+                )
+            image = _resized(image, size, preprocess.resize)
+        pixels = np.asarray(image).reshape(size[1], size[0], layout.channels)
+        if preprocess.channel_order == "bgr" and layout.channels > 1:
+            pixels = pixels[..., [2, 1, 0, 3][: layout.channels]]
+        if layout.channels_first:
+            pixels = pixels.transpose(2, 0, 1)
+        return pixels[None] if layout.rank == 4 else pixels
+
+    @contextmanager
+    def _opened(self) -> Iterator[Image]:
+        from PIL import Image, UnidentifiedImageError
+
+        try:
+            with Image.open(self.path, formats=FORMATS) as image:
+                if image.width * image.height > MAX_PIXELS:
+                    raise Image.DecompressionBombError
+                yield image
+            return
+        except Image.DecompressionBombError:
+            problem = f"has more than {MAX_PIXELS:,} pixels, the limit. Scale it down"
+        except UnidentifiedImageError:
+            problem = f"is none of {', '.join(FORMATS)}, or is damaged. Convert or remove it"
+        except (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error) as error:
+            problem = f"is truncated or damaged ({error}). Replace or remove it"
+        raise InputError("bad_data", f"The image {self.name + self.suffix!r} {problem}.")
+
+
+@dataclass(frozen=True)
+class ImageLayout:
+    """Where an input keeps an image's axes. A side of -1 takes the image's own."""
+
+    height: int
+    width: int
+    channels: int
+    channels_first: bool
+    rank: int
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...]) -> ImageLayout | None:
+        if len(shape) == 3 and shape[0] in (1, -1) and shape[2] not in _MODES:
+            return cls(shape[1], shape[2], 1, True, 3)  # grey, with no channel axis
+        if len(shape) not in (3, 4) or 0 in shape:
+            return None
+        first, second, third = shape[-3:]
+        if third in _MODES:
+            return cls(first, second, third, False, len(shape))
+        return cls(second, third, first, True, len(shape)) if first in _MODES else None
+
+
+def _eight_bit(image: Image) -> Image:
+    """Pillow's `convert` would clip 16-bit grey instead of scaling it."""
+    from PIL import Image
+
+    if image.mode.startswith("I"):
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return image.convert("RGBA") if image.mode == "P" else image
+
+
+def _resized(image: Image, size: tuple[int, int], how: str) -> Image:
+    from PIL import Image, ImageOps
+
+    bilinear = Image.Resampling.BILINEAR
+    if how == "crop":
+        return ImageOps.fit(image, size, bilinear)
+    if how == "stretch":
+        return image.resize(size, bilinear)
+    # ImageOps.pad fails on a strip so thin that a side rounds to nothing.
+    ratio = min(size[0] / image.width, size[1] / image.height)
+    width, height = (max(1, round(side * ratio)) for side in image.size)
+    padded = Image.new(image.mode, size)
+    corner = (size[0] - width) // 2, (size[1] - height) // 2
+    padded.paste(image.resize((width, height), bilinear), corner)
+    return padded

@@ -1,0 +1,78 @@
+"""Class labels, from an array or from the folders that images are sorted into."""
+
+from __future__ import annotations
+
+from math import prod
+
+import numpy as np
+
+from quant.data.arrays import StoredArray
+from quant.data.dataset import Part
+from quant.data.images import ImageFile
+from quant.data.matching import Match, shown
+from quant.data.samples import note
+from quant.data.scratch import Scratch
+from quant.graph import Entry
+from quant.grid import Array
+
+
+def labels_of(match: Match, entry: Entry, count: int, scratch: Scratch) -> Array | None:
+    """A class index for each of `count` samples. `match.notes` says why any were not used."""
+    widths = [tensor.shape[-1] for tensor in entry.subgraph.outputs if tensor.shape]
+    if not match.labels:
+        return _from_folders(match, match.feeds[0], widths, count)
+    pieces = [
+        _classes(array, count // len(match.labels), widths, scratch) for array in match.labels
+    ]
+    labels = np.concatenate(pieces)
+    classes = max([2, *widths])
+    if len(labels) == count and np.all((labels == np.floor(labels)) & (np.abs(labels) < classes)):
+        return labels.astype(np.int64)
+    message = (
+        f"{shown(match.labels[0])} is not a class from 0 to {classes - 1} for each of the "
+        f"{count} samples, so accuracy is not reported."
+    )
+    match.notes.append(note("labels_unused", message, "Give class indices, or one-hot rows."))
+    return None
+
+
+def _classes(array: StoredArray, count: int, widths: list[int], scratch: Scratch) -> Array:
+    """NaN stands for what is no class index."""
+    size, width = prod(array.shape), sum(array.shape[-1:])
+    if array.dtype.kind not in "biuf":
+        return np.array([np.nan])
+    if width > 1 and width in widths and size == width * max(count, 1) and size != count:
+        array.prepare(scratch)
+        rows = (array.read(row, (width,)) for row in range(size // width))
+        return np.array([row.argmax() if _is_one_hot(row) else np.nan for row in rows])
+    if size != max(array.shape[:1], default=1):
+        return np.array([np.nan])
+    array.prepare(scratch)
+    return array.read(0, (size,)).astype(np.float64)
+
+
+def _is_one_hot(row: Array) -> bool:
+    return np.count_nonzero(row) == 1 and bool(row.max() == 1)
+
+
+def _from_folders(match: Match, parts: list[Part], widths: list[int], count: int) -> Array | None:
+    """Folders called 0, 1, ... are classes. Others are if there is one per class, as in Keras."""
+    folders = [part.name.split("/")[-2:-1] for part in parts if isinstance(part, ImageFile)]
+    if len(folders) != count or not all(folders):
+        return None
+    names = sorted({folder[0] for folder in folders})
+    classes = max([2, *widths])
+    if len(names) < 2:
+        return None
+    if all(name.isdecimal() and int(name) < classes for name in names):
+        index = {name: int(name) for name in names}
+    elif len(names) in widths or (len(names) == 2 and widths == [1]):
+        index = {name: place for place, name in enumerate(names)}
+    else:
+        return None
+    message = (
+        f"Folders were taken as classes: {names[0]!r} is {index[names[0]]} and {names[-1]!r} is "
+        f"{index[names[-1]]}. Only the reported accuracy depends on this."
+    )
+    match.notes.append(note("labels_from_folders", message, "To change it, add a labels.npy."))
+    return np.array([index[folder[0]] for folder in folders], np.int64)
