@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from quant.graph import Model, Op, Subgraph, Tensor
-from quant.tflite.schema import options
+import numpy as np
+
+from quant.graph import SUBGRAPH_FIELDS, Model, Op, Subgraph, Tensor
+from quant.tflite.schema import TYPE_CODES, options
 
 _SIDE_EFFECTS = ("ASSIGN_VARIABLE", "CALL_ONCE", "HASHTABLE_IMPORT", "WHILE", "IF")
 
@@ -31,6 +33,42 @@ def with_options(op: Op, table: str, **fields: Any) -> Any:
     changed = copy.copy(op.options) if op.options is not None else options(table)
     vars(changed).update(fields)
     return changed
+
+
+def with_callees(op: Op, indices: list[int]) -> Op:
+    """A copy of the op that calls other subgraphs, given in the order of `called_subgraphs`."""
+    left = iter(indices)
+    fields = {
+        name: [next(left) for _ in old] if np.ndim(old) else next(left)
+        for name in SUBGRAPH_FIELDS
+        if (old := getattr(op.options, name, None)) is not None
+    }
+    return replace(clone_op(op), options=with_options(op, "", **fields))
+
+
+def rooted_at(model: Model, index: int) -> Model:
+    """One subgraph and those that it calls, as a model that shares their tensors."""
+    order, subgraphs = [index], []
+    for old in order:  # the list grows by the callees
+        ops = []
+        for op in model.subgraphs[old].ops:
+            places = range(len(order), len(order) + len(op.called_subgraphs))
+            order += op.called_subgraphs
+            ops.append(with_callees(op, list(places)) if places else op)
+        subgraphs.append(replace(model.subgraphs[old], ops=ops))
+    return Model(subgraphs)
+
+
+def identity(tensor: Tensor, result: Tensor) -> list[Op]:
+    """Ops that copy a tensor. The format has no op for just that."""
+    if not tensor.shape:
+        return [Op("SQUEEZE", [tensor], [result], options("Squeeze"))]
+    if not tensor.open_shape:
+        sizes = Chain(result).constant("shape", tensor.shape, "int32")
+        return [Op("RESHAPE", [tensor, sizes], [result])]
+    sizes = Tensor(f"{result.name}/shape", (len(tensor.shape),), "int32")
+    measure = Op("SHAPE", [tensor], [sizes], options("Shape", outType=TYPE_CODES["int32"]))
+    return [measure, Op("RESHAPE", [tensor, sizes], [result])]
 
 
 def prune(subgraph: Subgraph) -> None:

@@ -53,7 +53,7 @@ def _quantize(request: Quantize, output: Path, stages: Stages) -> Report:
                 "that it was made from; `fewbits compare` measures this one against that.",
             )
     with stages("clean"):
-        model, findings = clean(source.model, request.recipe)
+        model, findings = clean(source.model, request.recipe, request.data is not None)
         recipe = resolve(request.recipe, model, has_data=request.data is not None)
         check_overrides(model, recipe)
     with stages("load"):
@@ -73,7 +73,7 @@ def _quantize(request: Quantize, output: Path, stages: Stages) -> Report:
         measurement = _check(output, quantized, reference, workload, stages)
 
     with stages("report"):
-        plan, statistics = candidate.plan, candidate.statistics
+        plan, statistics = candidate.plan, quantizer.statistics
         findings += source.findings + workload.findings + plan.findings
         size = Size(source_bytes=source.tflite_bytes, bytes=output.stat().st_size)
         compared = comparison(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -75,12 +76,13 @@ class Lowering:
         names = {new: old.name for old, new in zip(self.source.outputs, outputs, strict=True)}
         names |= {new: old.name for old, new in zip(self.source.inputs, self.inputs, strict=True)}
         subgraph = Subgraph(self.inputs, outputs, self.ops, self.source.name)
-        taken = set(names.values())
+        taken = Counter(names.values())
         for tensor in subgraph.tensors():
-            while tensor not in names and tensor.name in taken:
-                tensor.name += f"/{tensor.dtype}"
+            while tensor not in names and (repeats := taken[tensor.name]):
+                taken[tensor.name] += 1
+                tensor.name += f"/{tensor.dtype}" if repeats == 1 else f"/{repeats}"
             tensor.name = names.get(tensor, tensor.name)
-            taken.add(tensor.name)
+            taken[tensor.name] += 1
         return subgraph
 
     def form(self, tensor: Tensor, grid: Grid | None) -> Tensor:

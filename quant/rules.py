@@ -17,6 +17,8 @@ from quant.tflite.schema import ACTIVATION_RANGES
 MAX_RESCALE = 256.0
 # Comparison kernels rescale by the scale itself, assume it is under 1, and keep 8 more bits.
 COMPARISON_STEPS = (2.0**-10, 1.0)
+# It takes and gives float32, and its results are no grid's business: classes, counts and boxes.
+DETECTOR = "TFLite_Detection_PostProcess"
 
 
 @dataclass(frozen=True)

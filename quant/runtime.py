@@ -88,9 +88,18 @@ class Session:
             start = time.perf_counter()
             self.native.Invoke(self.subgraph)
             self.fastest = min(self.fastest, time.perf_counter() - start)
-            return [self.native.GetTensor(index, self.subgraph) for index in self.outputs]
+            return [self._read(index) for index in self.outputs]
         except (RuntimeError, ValueError) as error:
             raise RunError(error) from None
+
+    def _read(self, index: int) -> Array:
+        try:
+            return self.native.GetTensor(index, self.subgraph)  # type: ignore[no-any-return]
+        except ValueError:  # LiteRT refuses to copy a tensor that has no values
+            shape = self.native.TensorSize(index, self.subgraph)
+            if shape.all():
+                raise
+            return np.zeros(shape, self.native.TensorType(index, self.subgraph))
 
     def _resize(self, shapes: list[tuple[int, ...]]) -> None:
         if shapes != self.shapes:

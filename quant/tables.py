@@ -41,16 +41,6 @@ def summarize(grid: Grid | None) -> GridSummary | None:
     )
 
 
-def planned_grids(plan: Plan) -> dict[Tensor, Grid]:
-    """Each tensor's grid: the one it is written on, or else the first it is read on."""
-    grids: dict[Tensor, Grid] = {}
-    for op, step in plan.steps.items():
-        for tensor, grid in zip((*op.inputs, *op.outputs), step.inputs + step.outputs, strict=True):
-            if tensor and grid:
-                grids.setdefault(tensor, grid)
-    return grids
-
-
 def layer_rows(plan: Plan) -> list[Layer]:
     def types(tensors: list[Tensor | None], grids: list[Grid | None]) -> list[str]:
         return [(grid or t).dtype for t, grid in zip(tensors, grids, strict=True) if t]
@@ -82,7 +72,7 @@ def _histogram(counts: Counts | None) -> Histogram | None:
 def tensor_rows(
     model: Model, plan: Plan, spans: Mapping[Tensor, Range], histograms: Mapping[Tensor, Counts]
 ) -> list[TensorStatistics]:
-    grids = planned_grids(plan)
+    grids = plan.grids()
     weights = {op.input(filter.index) for op in model.ops() if (filter := constant_filter(op))}
     weights |= {op.input(0) for op in model.ops() if _is_table(op)}
     rows = []
@@ -117,7 +107,7 @@ def _is_table(op: Op) -> bool:
 
 
 def fake_quant_rows(nodes: list[TrainedGrid], plan: Plan) -> list[FakeQuant]:
-    grids = planned_grids(plan)
+    grids = plan.grids()
     marked = {op.options: op.output for op in plan.steps if op.kind == "FAKE_QUANT"}
     constants = {t.trained.node: t for op in plan.steps for t in op.operands if t.trained}
     rows = []

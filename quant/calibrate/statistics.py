@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from quant.calibrate.bodies import body_inputs
 from quant.calibrate.extremes import Extremes, measure_extremes, table_extremes
 from quant.calibrate.histograms import Counts, histogram_range, measure_histograms
 from quant.calibrate.visible import EVERYTHING, Range, clip_range, visible_ranges
 from quant.graph import Model, Tensor
 from quant.plan.activations import Ranges
-from quant.recipe import Recipe
-from quant.workload import Calls
+from quant.recipe import INTEGER_SCHEMES, Recipe
+from quant.workload import Calls, Subset
 
 HISTOGRAM_METHODS = ("percentile", "mse", "mse-max-frequency", "mse-symmetric")
 # Histograms that choose ranges see every sample. Those that are only shown see a few.
@@ -44,21 +45,32 @@ def calibrate(
 ) -> Statistics:
     statistics = Statistics()
     for entry in model.entries():
-        if (samples := calls.get(entry.key)) is None:
-            continue
-        per_channel = recipe.effort != "fast"
-        found = Statistics(
-            measure_extremes(model, entry.index, samples, per_channel, threads, progress)
-        )
-        found.extremes |= table_extremes(entry.subgraph, found.extremes)
-        limit = _VALUES_TO_CHOOSE
-        if recipe.activations.method not in HISTOGRAM_METHODS:
-            samples, limit = samples.spread(_SAMPLES_TO_SHOW), _VALUES_TO_SHOW
-        found.histograms = measure_histograms(
-            model, entry.index, samples, found.spans, limit, threads
-        )
-        statistics = statistics.merged(found)
+        if (samples := calls.get(entry.key)) is not None:
+            found = _measure(model, entry.index, samples, recipe, threads, progress)
+            statistics = statistics.merged(found)
     return statistics
+
+
+def _measure(
+    model: Model,
+    index: int,
+    samples: Subset,
+    recipe: Recipe,
+    threads: int,
+    progress: Callable[[float], None],
+) -> Statistics:
+    """The statistics of one subgraph, and of the loops and branches in it."""
+    per_channel = recipe.effort != "fast"
+    found = Statistics(measure_extremes(model, index, samples, per_channel, threads, progress))
+    found.extremes |= table_extremes(model.subgraphs[index], found.extremes)
+    counted, limit = samples, _VALUES_TO_CHOOSE
+    if recipe.activations.method not in HISTOGRAM_METHODS:
+        counted, limit = samples.spread(_SAMPLES_TO_SHOW), _VALUES_TO_SHOW
+    found.histograms = measure_histograms(model, index, counted, found.spans, limit, threads)
+    integer = any(part.scheme in INTEGER_SCHEMES for part in (recipe, *recipe.overrides))
+    for body, inputs in body_inputs(model, index, samples) if integer else ():
+        found = found.merged(_measure(body, 0, inputs, recipe, 1, lambda _: None))
+    return found
 
 
 def visible_in(

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from quant.check.detections import Detector
 from quant.errors import InputError
 from quant.graph import Entry, Model, Tensor
 from quant.grid import Array
@@ -63,6 +64,32 @@ class Measurement:
     @property
     def worst_db(self) -> float:
         return min((output.sqnr_db for output in self.outputs), default=MAX_SQNR_DB)
+
+    @property
+    def noise(self) -> float:
+        """The outputs' errors, each relative to its signal, added up."""
+        return sum(10 ** (-output.sqnr_db / 10) for output in self.outputs)
+
+    @property
+    def assured_db(self) -> float:
+        """The SQNR that nine in ten other draws of as many samples would pass."""
+        random, draws = np.random.default_rng(0), []
+        for output in self.outputs:
+            picks = random.integers(len(output.noise), size=(200, len(output.noise)))
+            sums = output.signal[picks].sum(axis=1), output.noise[picks].sum(axis=1)
+            draws.append(list(map(decibels, *sums)))
+        return float(np.quantile(np.mean(draws, axis=0), 0.1))
+
+    @property
+    def assured_agreement(self) -> float | None:
+        """The agreement less its standard error, unless the outputs are all but exact."""
+        assured = []
+        for output in self.outputs:
+            if output.agreed is not None:
+                share, count = float(output.agreed.mean()), len(output.agreed)
+                doubt = max(1 - share, min(1 / count, 10 ** (-output.sqnr_db / 20)))
+                assured.append(share - (output.sqnr_db < 50) * (doubt * share / count) ** 0.5)
+        return min(assured, default=None)
 
     @property
     def agreement(self) -> float | None:
@@ -120,7 +147,7 @@ class Reference(ExitStack):
         self, ours: Entry, theirs: Entry, runner: Runner, samples: Subset
     ) -> list[OutputError]:
         feed, read = _pairing(ours, theirs)
-        ends = theirs.subgraph
+        ends, detector = theirs.subgraph, Detector.ending(ours.subgraph)
 
         def run(pair: tuple[list[Array], list[Array]]) -> list[tuple[float, ...]]:
             inputs, expected = pair
@@ -128,7 +155,10 @@ class Reference(ExitStack):
                 [to_stored(inputs[i], t) for i, t in zip(feed, ends.inputs, strict=True)]
             )
             found = [_to_real(results[place], ends.outputs[place]) for place in read]
-            return list(map(_compare, expected, found))
+            figures = dict(enumerate(map(_compare, expected, found)))
+            return list(
+                (figures | detector.compare(expected, found) if detector else figures).values()
+            )
 
         pairs = self._expected(ours, samples)
         one_at_a_time = runner.kernels != "xnnpack"  # the two models would not fit together
@@ -140,7 +170,9 @@ class Reference(ExitStack):
             error = OutputError(
                 ours.key, ours.output_names[position], ends.outputs[read[position]], signal, noise
             )
-            if _names_classes(ours, tensor):
+            if detector and position == detector.classes:
+                error.agreed = agreed
+            elif _names_classes(ours, tensor):
                 error.agreed = agreed
                 labels = _class_labels(samples.labels, tensor)
                 if labels is not None:

@@ -5,17 +5,31 @@ from __future__ import annotations
 from quant.edit import clone
 from quant.graph import Model
 from quant.passes.fuse import fold_padding, fold_scalars, fuse_activations
+from quant.passes.recurrent import expand_recurrent
+from quant.passes.shapes import sized_inputs
+from quant.passes.specialize import specialize
+from quant.passes.steps import fold_gate_biases, hoist_projections, pack_rows
 from quant.passes.substitute import replace_transposed_conv_plugin
-from quant.recipe import Recipe
+from quant.passes.variables import freeze_variables
+from quant.recipe import INTEGER_SCHEMES, Recipe
 from quant.report import Finding
 
 
-def clean(model: Model, recipe: Recipe) -> tuple[Model, list[Finding]]:
+def clean(model: Model, recipe: Recipe, has_data: bool = True) -> tuple[Model, list[Finding]]:
     """The simplest form of a model, whatever the scheme, and what users should know of it."""
     model = clone(model)
-    findings = []
+    freeze_variables(model)
+    # With float activations a loop computes as well as its steps, in a smaller file.
+    unroll = any(part.scheme in INTEGER_SCHEMES for part in (recipe, *recipe.overrides))
+    unroll |= recipe.scheme == "auto" and has_data
+    model = specialize(model, sized_inputs(model, recipe.input_shapes), unroll)
+    if findings := expand_recurrent(model, recipe):
+        model = specialize(model, {}, unroll)
     for subgraph in model.subgraphs:
         findings += replace_transposed_conv_plugin(subgraph)
+        fold_gate_biases(subgraph)
+        hoist_projections(subgraph)
+        pack_rows(subgraph)
         fuse_activations(subgraph)
         fold_padding(subgraph)
         fold_scalars(subgraph)

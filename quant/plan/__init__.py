@@ -59,3 +59,13 @@ class Plan:
     ends: dict[Tensor, Grid] = field(default_factory=dict)
     moved: set[TrainedGrid] = field(default_factory=set)
     findings: list[Finding] = field(default_factory=list)
+
+    def grids(self) -> dict[Tensor, Grid]:
+        """Each tensor's grid: the one it is written on, or else the first it is read on."""
+        grids: dict[Tensor, Grid] = {}
+        for op, step in self.steps.items():
+            pairs = zip((*op.inputs, *op.outputs), step.inputs + step.outputs, strict=True)
+            for tensor, grid in pairs:
+                if tensor and grid:
+                    grids.setdefault(tensor, grid)
+        return grids

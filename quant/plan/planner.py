@@ -14,6 +14,9 @@ from quant.graph import Model, Op, Subgraph, Tensor
 from quant.grid import Grid
 from quant.plan import Plan, Precision, Step
 from quant.plan.activations import ActivationGrids, Ranges
+from quant.plan.boundaries import carry_integers, links_of, with_linked_spans
+from quant.plan.exact import exact_tensors
+from quant.plan.outputs import widen_mixed_outputs
 from quant.plan.precision import in_float
 from quant.plan.trained import Moves, unclipped
 from quant.plan.weights import FilterGrids, bias_grid, constant_grid
@@ -39,12 +42,17 @@ def make_plan(
     moves = Moves(recipe.strict_grids)
     filters = FilterGrids(recipe.weights, target, moves)
     plan = Plan({})
+    precisions = dict(precisions)
+    plan.findings += widen_mixed_outputs(model, precisions, ranges, recipe, target)
     entries = {entry.subgraph for entry in model.entries()}
+    links = links_of(model)
+    ranges = with_linked_spans(ranges, links)
     for subgraph in model.subgraphs:
-        planner = _Planner(subgraph, dict(precisions), ranges, recipe, filters)
+        planner = _Planner(subgraph, precisions, ranges, recipe, filters)
         plan.steps |= planner.settle()
         if subgraph in entries:
             plan.ends |= planner.ends()
+    carry_integers(plan, links, ranges)
     plan.moved = set(moves.findings)
     plan.findings += [*moves.findings.values(), *_float_findings(plan)]
     plan.findings += map(_saturated_bias, dict.fromkeys(filters.saturated_biases))
@@ -168,13 +176,13 @@ class _Planner:
                     step.inputs[index] = grid.with_step(grid.step * limit)
 
     def ends(self) -> dict[Tensor, Grid]:
-        ends, io = {}, self.recipe.ends
+        ends, io, exact = {}, self.recipe.ends, exact_tensors(self.subgraph)
         for tensors, wanted in (
             (self.subgraph.inputs, io.input),
             (self.subgraph.outputs, io.output),
         ):
             for tensor in tensors:
-                if tensor.is_float and wanted != "float32":
+                if tensor.is_float and wanted != "float32" and tensor not in exact:
                     ends[tensor] = self._end_grid(tensor, wanted)
         return ends
 

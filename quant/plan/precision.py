@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from quant.errors import InputError
 from quant.graph import Model, Op, Subgraph
 from quant.plan import Precision
+from quant.plan.exact import exact_ops
 from quant.recipe import Override, Recipe
 from quant.rules import RULES, constant_filter, filter_of, real_operands, real_results
 from quant.targets import Target
@@ -18,26 +19,27 @@ _SMALL_SHARE = 0.05
 
 def choose_precisions(model: Model, recipe: Recipe, target: Target) -> dict[Op, Precision]:
     """A precision for every op. The recipe's scheme must not be `auto`."""
-    overridden = _overridden(model, recipe)
-    precisions = {}
+    layers = {op.layer for op in model.ops()}
+    overrides = {layer: row for row in recipe.overrides for layer in layers if row.fits(layer)}
+    precisions, exact = {}, exact_ops(model)
     for subgraph in model.subgraphs:
         spared = set(_spared_from_4_bits(subgraph)) if recipe.weights.num_bits is None else set()
         wide = set(_beside_wide_grids(subgraph))
         for op in subgraph.ops:
-            scheme = overridden.get(op.layer, recipe.scheme)
-            if scheme == "w4a8" and op.layer not in overridden and op in spared:
-                scheme = "w8a8"
-            precision = _requested(scheme, recipe, overridden=op.layer in overridden)
+            precision = _requested(recipe, overrides.get(op.layer), op in spared)
             if precision.is_integer and op in wide:
                 precision = replace(precision, scheme="w8a16", activation_bits=16)
-            precisions[op] = supported(op, precision, target)
+            if precision.is_integer and op in exact:
+                precisions[op] = in_float(op, exact[op], target)
+            else:
+                precisions[op] = supported(op, precision, target)
     return precisions
 
 
 def check_overrides(model: Model, recipe: Recipe) -> None:
     layers = list(dict.fromkeys(op.layer for op in model.ops()))
     for index, override in enumerate(recipe.overrides):
-        if not _matching(override, layers):
+        if not any(map(override.fits, layers)):
             wanted = {"match": override.match, "op": override.op}
             asked = " and ".join(f"{key} '{value}'" for key, value in wanted.items() if value)
             raise InputError(
@@ -49,27 +51,15 @@ def check_overrides(model: Model, recipe: Recipe) -> None:
             )
 
 
-def _matching(override: Override, layers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-    fits = override.matcher()
-    return [(name, kind) for name, kind in layers if override.op in (None, kind) and fits(name)]
-
-
-def _overridden(model: Model, recipe: Recipe) -> dict[tuple[str, str], str]:
-    layers = {op.layer for op in model.ops()}
-    return {
-        layer: override.scheme
-        for override in recipe.overrides
-        for layer in _matching(override, layers)
-    }
-
-
-def _requested(scheme: str, recipe: Recipe, *, overridden: bool) -> Precision:
+def _requested(recipe: Recipe, override: Override | None, spared: bool) -> Precision:
     """An override names its own widths, so the recipe's num_bits only refine the main scheme."""
-    weight_bits = 4 if scheme == "w4a8" else 8
-    activation_bits = 16 if scheme == "w8a16" else 8
-    if not overridden:
-        weight_bits = recipe.weights.num_bits or weight_bits
-        activation_bits = recipe.activations.num_bits or activation_bits
+    if override is not None:
+        scheme, weight_bits, activation_bits = str(override.scheme), override.num_bits, None
+    else:
+        scheme = "w8a8" if recipe.scheme == "w4a8" and spared else recipe.scheme
+        weight_bits, activation_bits = recipe.weights.num_bits, recipe.activations.num_bits
+    weight_bits = weight_bits or (4 if scheme == "w4a8" else 8)
+    activation_bits = activation_bits or (16 if scheme == "w8a16" else 8)
     if scheme in ("w8a8", "w4a8") and activation_bits > 8:
         scheme = "w8a16"
     return Precision(scheme, weight_bits, activation_bits)
@@ -103,7 +93,7 @@ def _beside_wide_grids(subgraph: Subgraph) -> Iterator[Op]:
             yield op
 
 
-def in_float(op: Op, reason: str, target: Target) -> Precision:
+def in_float(op: Op, reason: str | None, target: Target) -> Precision:
     """The precision of an op that cannot be integer. Its weights still shrink where they can."""
     shrinks = constant_filter(op) is not None and target.runs_scheme("weight-only")
     return Precision("weight-only" if shrinks else "float32", reason=reason)

@@ -1,0 +1,53 @@
+"""Gives a model's inputs their sizes: those of the recipe, and 1 for an open batch."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from quant.errors import InputError
+from quant.graph import Model, Tensor
+
+
+def sized_inputs(model: Model, wanted: Mapping[str, tuple[int, ...]]) -> dict[Tensor, Tensor]:
+    """Each input of each entry, and the tensor that takes its place."""
+    sized, used = {}, set()
+    for entry in model.entries():
+        for name, tensor in zip(entry.input_names, entry.subgraph.inputs, strict=True):
+            bare = re.sub(r"^serving_default_|:0$", "", tensor.name)
+            keys = [key for key in (name, tensor.name, bare) if key in wanted]
+            used.update(keys)
+            sized[tensor] = _resized(tensor, keys[0], wanted[keys[0]]) if keys else _single(tensor)
+    if unknown := [key for key in wanted if key not in used]:
+        names = dict.fromkeys(name for entry in model.entries() for name in entry.input_names)
+        raise InputError(
+            "bad_recipe",
+            f"Recipe field input_shapes: the model has no input '{unknown[0]}'. "
+            f"Its inputs are {', '.join(names)}.",
+            "input_shapes",
+        )
+    return sized
+
+
+def _single(tensor: Tensor) -> Tensor:
+    """An input with one axis may well be a signal, so that axis stays open."""
+    if not tensor.open_shape or tensor.open_shape[0] != -1 or len(tensor.shape) < 2:
+        return tensor
+    rest = tensor.open_shape[1:]
+    open_shape = (1, *rest) if -1 in rest else None
+    return replace(tensor, shape=(1, *tensor.shape[1:]), open_shape=open_shape)
+
+
+def _resized(tensor: Tensor, name: str, shape: tuple[int, ...]) -> Tensor:
+    declared = tensor.open_shape or tensor.shape
+    if len(shape) != len(declared) or any(
+        old not in (-1, new) for old, new in zip(declared, shape, strict=True)
+    ):
+        raise InputError(
+            "bad_recipe",
+            f"Recipe field input_shapes: input '{name}' has the shape {list(declared)}, so it "
+            f"cannot be {list(shape)}. Give every axis, and change only those that are -1.",
+            "input_shapes",
+        )
+    return replace(tensor, shape=tuple(shape), open_shape=None)
