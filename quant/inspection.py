@@ -5,13 +5,19 @@ from __future__ import annotations
 from collections import Counter
 from pathlib import Path
 
+from quant.calibrate.statistics import calibrate, visible_in
 from quant.check.contract import violations
-from quant.check.measure import Reference
+from quant.check.measure import Measurement, Reference
 from quant.check.verdict import comparison, ports
+from quant.diagnose import diagnose
+from quant.diagnose.causes import mask_constants
+from quant.diagnose.foreign import as_planned, saturated_biases
 from quant.errors import InputError
 from quant.graph import Model
 from quant.importers import load
 from quant.importers.formats import identify
+from quant.improve.budget import BUDGETS
+from quant.improve.tails import measure_profiles
 from quant.parallel import available_cores
 from quant.recipe import Recipe
 from quant.report import Comparison, Finding, Layer, ModelSummary, Size, TargetFit
@@ -20,7 +26,9 @@ from quant.resolve import is_integer
 from quant.runtime import RunError
 from quant.stages import Stages
 from quant.tflite.reader import read_file
-from quant.workload import open_workload
+from quant.workload import Calls, open_workload
+
+_DIAGNOSED_SAMPLES = 64
 
 
 def inspect_model(request: InspectModel) -> ModelSummary:
@@ -88,20 +96,27 @@ def compare(request: Compare, progress: Progress) -> Comparison:
             raise InputError(
                 "model_does_not_run", f"LiteRT cannot run the quantized model: {error}"
             ) from None
-    layers = [
-        Layer(
-            name=op.name,
-            op=op.label,
-            scheme=op.output.dtype,
-            input_types=[tensor.dtype for tensor in op.operands],
-            output_types=[tensor.dtype for tensor in op.outputs],
-        )
-        for op in quantized.ops()
-        if op.outputs
-    ]
+    with stages("report"):
+        layers, findings = _diagnosis(quantized, measurement, workload.check, threads)
     size = Size(source_bytes=source.tflite_bytes, bytes=path.stat().st_size)
-    findings = _broken_contract(quantized)
+    findings += _broken_contract(quantized) + saturated_biases(quantized)
     return comparison(quantized, measurement, workload.checked_on, size, layers, findings)
+
+
+def _diagnosis(
+    quantized: Model, measured: Measurement, calls: Calls, threads: int
+) -> tuple[list[Layer], list[Finding]]:
+    model, plan = as_planned(quantized)
+    recipe = Recipe()
+    calls = {key: samples.spread(_DIAGNOSED_SAMPLES) for key, samples in calls.items()}
+    try:
+        extremes = calibrate(model, calls, recipe, threads, lambda done: None).extremes
+        visible = visible_in(model, extremes, {}, recipe)
+        profiles = measure_profiles(model, calls, extremes, visible, BUDGETS["balanced"], threads)
+    except RunError:  # an op with no float twin, such as an integer LSTM, leaves layers unranked
+        extremes, visible, profiles = {}, {}, {}
+    layers, findings = diagnose(plan, profiles, measured, refitted=False, wide_scheme="dynamic")
+    return layers, [*findings, *mask_constants(extremes, visible, plan.grids())]
 
 
 def _check_same_ends(source: Model, quantized: Model) -> None:

@@ -3,45 +3,53 @@
 from __future__ import annotations
 
 import platform
+import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 import ai_edge_litert
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from quant import __version__
-from quant.check.contract import violations
-from quant.check.measure import Measurement, Reference, source_does_not_run, to_stored
+from quant.calibrate.statistics import shown_histograms
+from quant.check.measure import Measurement, Reference, source_does_not_run
+from quant.check.soundness import check_builtin_kernels
 from quant.check.verdict import comparison
-from quant.errors import FewbitsError, InputError
-from quant.graph import Model
+from quant.diagnose import diagnose
+from quant.diagnose.causes import equalized_channels, mask_constants
+from quant.diagnose.drift import drift
+from quant.errors import InputError
+from quant.graph import Model, Source
 from quant.importers import load
-from quant.lower import lower
 from quant.parallel import available_cores
 from quant.passes import clean
 from quant.plan.precision import check_overrides
-from quant.quantizer import Quantizer
-from quant.recipe import INTEGER_SCHEMES
-from quant.report import Report, Size, TargetFit
+from quant.quantizer import Quantizer, can_improve, uses_data
+from quant.recipe import Recipe
+from quant.report import Finding, Report, Size, TargetFit
 from quant.requests import Progress, Quantize
 from quant.resolve import is_integer, resolve
-from quant.runtime import RunError, Session, default_kernels
+from quant.runtime import RunError
+from quant.search import search
+from quant.search.attempts import Attempt, Attempts
 from quant.stages import Stages
-from quant.tables import fake_quant_rows, layer_rows, tensor_rows
-from quant.tflite.writer import write
-from quant.workload import Workload, open_workload
+from quant.tables import fake_quant_rows, tensor_rows
+from quant.workload import open_workload
+
+HELD_SHARE = 0.1
 
 
 def quantize(request: Quantize, progress: Progress) -> Report:
-    output = Path(request.output)
     try:
-        return _quantize(request, output, Stages(progress))
+        return _quantize(request, Stages(progress))
     except BaseException:
-        output.unlink(missing_ok=True)
+        Path(request.output).unlink(missing_ok=True)
         raise
 
 
-def _quantize(request: Quantize, output: Path, stages: Stages) -> Report:
+def _quantize(request: Quantize, stages: Stages) -> Report:
     threads = request.threads or available_cores()
     cache_dir = Path(request.cache_dir) if request.cache_dir else None
     with stages("load"):
@@ -56,72 +64,108 @@ def _quantize(request: Quantize, output: Path, stages: Stages) -> Report:
         model, findings = clean(source.model, request.recipe, request.data is not None)
         recipe = resolve(request.recipe, model, has_data=request.data is not None)
         check_overrides(model, recipe)
-    with stages("load"):
-        fits = any(part.scheme in INTEGER_SCHEMES for part in (recipe, *recipe.overrides))
-        workload = open_workload(model, recipe, request.data, request.eval_data, 0.1 if fits else 0)
+    if recipe.goal and recipe.effort == "fast":  # a search needs what `balanced` measures
+        recipe = replace(recipe, effort="balanced")
+    job = _Job(request, source, model, findings, threads, stages)
+    report = job.run(recipe)
+    escalates = request.recipe.scheme == "auto" and recipe.effort == "fast" and request.data
+    if escalates and report.verdict == "degraded":
+        balanced = replace(recipe, effort="balanced")
+        if can_improve(model, balanced):
+            job.findings.append(_escalated(report))
+            report = job.run(balanced)
+    report.stage_seconds = {stage: round(seconds, 4) for stage, seconds in stages.seconds.items()}
+    return report
 
-    with Reference(source.model, threads) as reference:
+
+@dataclass
+class _Job:
+    request: Quantize
+    source: Source
+    model: Model
+    findings: list[Finding]
+    threads: int
+    stages: Stages
+
+    def run(self, recipe: Recipe) -> Report:
+        request, stages, output = self.request, self.stages, Path(self.request.output)
+        with stages("load"):
+            held_share = HELD_SHARE if uses_data(self.model, recipe) else 0
+            workload = open_workload(
+                self.model, recipe, request.data, request.eval_data, held_share
+            )
         try:
-            quantizer = Quantizer(model, recipe, workload.fit, threads, stages)
+            quantizer = Quantizer(self.model, recipe, workload.fit, self.threads, stages)
         except RunError as error:
             raise source_does_not_run(error) from None
-        with stages("lower"):
-            candidate = quantizer.plain(recipe)
-            quantized = lower(candidate.model, candidate.plan)
-            with output.open("wb") as file:
-                write(quantized, file)
-        measurement = _check(output, quantized, reference, workload, stages)
-
-    with stages("report"):
-        plan, statistics = candidate.plan, quantizer.statistics
-        findings += source.findings + workload.findings + plan.findings
-        size = Size(source_bytes=source.tflite_bytes, bytes=output.stat().st_size)
-        compared = comparison(
-            quantized, measurement, workload.checked_on, size, layer_rows(plan), findings
-        )
-        tensors = tensor_rows(candidate.model, plan, statistics.spans, statistics.histograms)
-    return Report(
-        **msgspec.structs.asdict(compared),
-        recipe=candidate.recipe,
-        target=TargetFit(target=recipe.target, accepted=True),
-        tensors=tensors,
-        fake_quants=fake_quant_rows(source.trained_grids, plan),
-        trials=[],
-        stage_seconds={stage: round(seconds, 4) for stage, seconds in stages.seconds.items()},
-        versions={
-            "fewbits": __version__,
-            "ai-edge-litert": ai_edge_litert.__version__,
-            "numpy": np.__version__,
-            "python": platform.python_version(),
-        },
-    )
-
-
-def _check(
-    path: Path, quantized: Model, reference: Reference, workload: Workload, stages: Stages
-) -> Measurement:
-    """Nothing leaves that breaks the contract, or that either set of kernels refuses."""
-    try:
-        with stages("check"):
-            if broken := violations(quantized):
-                raise _not_sound(f"{broken[0].op} at {broken[0].tensor}: {broken[0].reason}.")
-        with stages("compare"):
-            measurement = reference.measure(path, quantized, workload.check)
-        if default_kernels(quantized) == "xnnpack" and all(
-            op.kind != "CUSTOM" for op in quantized.ops()
+        with (
+            Reference(self.source.model, self.threads) as reference,
+            Attempts(quantizer, reference, workload) as attempts,
         ):
+            chosen, findings = search(attempts, recipe, may_widen=request.recipe.scheme == "auto")
+            measured = attempts.measure(chosen, workload.check)
             with stages("check"):
-                for entry in quantized.entries():
-                    inputs = map(to_stored, workload.check[entry.key][0], entry.subgraph.inputs)
-                    Session(path, "builtin", entry.index).run(list(inputs))
-    except RunError as error:
-        raise _not_sound(str(error)) from None
-    return measurement
+                check_builtin_kernels(chosen.path, chosen.quantized, workload.check)
+                fit = TargetFit(target=recipe.target, accepted=True)
+                shutil.copyfile(chosen.path, output)
+        if chosen.trial:
+            chosen.trial.chosen = True
+        with stages("report"):
+            findings += self.findings + self.source.findings + workload.findings
+            return self._report(attempts, chosen, measured, findings, fit)
+
+    def _report(
+        self,
+        attempts: Attempts,
+        chosen: Attempt,
+        measured: Measurement,
+        findings: list[Finding],
+        fit: TargetFit,
+    ) -> Report:
+        quantizer, workload, candidate = attempts.quantizer, attempts.workload, chosen.candidate
+        plan, extremes = candidate.plan, quantizer.statistics.extremes
+        profiles = quantizer.scaled_profiles(candidate.factors) if attempts.trials else {}
+        layers, causes = diagnose(
+            plan,
+            profiles,
+            measured,
+            refitted="refit" in candidate.methods,
+            wide_scheme=quantizer.target.wide_scheme,
+        )
+        findings += plan.findings + causes
+        findings += mask_constants(extremes, quantizer.visible(candidate.recipe), plan.grids())
+        if candidate.factors:
+            findings += equalized_channels(quantizer.profiles, candidate.factors)
+        if self.request.eval_data and extremes:
+            findings += drift(quantizer.model, extremes, workload.check, self.threads)
+
+        size = Size(source_bytes=self.source.tflite_bytes, bytes=chosen.bytes)
+        compared = comparison(
+            chosen.quantized, measured, workload.checked_on, size, layers, findings
+        )
+        spans = quantizer.spans(candidate.factors)
+        histograms = shown_histograms(candidate.model, workload.fit, spans)
+        return Report(
+            **msgspec.structs.asdict(compared),
+            recipe=candidate.recipe,
+            target=fit,
+            tensors=tensor_rows(candidate.model, plan, spans, histograms),
+            fake_quants=fake_quant_rows(self.source.trained_grids, plan),
+            trials=attempts.trials,
+            stage_seconds={},
+            versions={
+                "fewbits": __version__,
+                "ai-edge-litert": ai_edge_litert.__version__,
+                "numpy": np.__version__,
+                "python": platform.python_version(),
+            },
+        )
 
 
-def _not_sound(cause: str) -> FewbitsError:
-    return FewbitsError(
-        "check_failed",
-        f"The quantized model failed its check, so no file was written. {cause} "
-        "An override with scheme float32 for that op avoids this; please report it too.",
+def _escalated(fast: Report) -> Finding:
+    return Finding(
+        code="effort_raised",
+        severity="info",
+        message=f"At effort fast the model was degraded, with {fast.sqnr_db:.1f} dB.",
+        remedy="The scheme auto went on at effort balanced. Name a scheme to prevent that.",
     )

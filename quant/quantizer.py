@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from quant.calibrate.statistics import Statistics, calibrate, ranges_by_method, visible_in
-from quant.graph import Model
+from quant.calibrate.visible import Range
+from quant.edit import clone
+from quant.graph import Model, Tensor
+from quant.grid import Array
+from quant.improve.budget import BUDGETS
+from quant.improve.equalize import equalize, shared_filters
+from quant.improve.ranges import input_lattices, range_chooser
+from quant.improve.refit import can_refit, refit
+from quant.improve.tails import Profile, measure_profiles
 from quant.passes.forms import best_forms
 from quant.plan import Plan
+from quant.plan.activations import Ranges
 from quant.plan.planner import make_plan
 from quant.plan.precision import choose_precisions
 from quant.recipe import INTEGER_SCHEMES, Recipe
+from quant.rules import constant_filter
+from quant.runtime import default_kernels
 from quant.stages import Stages
 from quant.targets import TARGETS
 from quant.workload import Calls
+
+METHODS = frozenset({"ranges", "equalize", "refit"})
 
 
 @dataclass
@@ -23,7 +37,22 @@ class Candidate:
     recipe: Recipe
     model: Model
     plan: Plan
-    statistics: Statistics
+    factors: dict[Tensor, Array] = field(default_factory=dict)  # by which channels were scaled
+    methods: frozenset[str] = frozenset()
+
+
+def can_improve(model: Model, recipe: Recipe) -> bool:
+    """Whether the effort allows it, and anything is left that training has not settled."""
+    filters = [op.input(1) for op in model.ops() if constant_filter(op)]
+    marked = any(op.kind == "FAKE_QUANT" for op in model.ops())
+    settled = marked and all(tensor.trained for tensor in filters)
+    allowed = recipe.effort != "fast" and recipe.scheme != "float16"
+    return allowed and not settled and default_kernels(model) == "xnnpack"
+
+
+def uses_data(model: Model, recipe: Recipe) -> bool:
+    integer = any(part.scheme in INTEGER_SCHEMES for part in (recipe, *recipe.overrides))
+    return integer or can_improve(model, recipe)
 
 
 class Quantizer:
@@ -32,23 +61,80 @@ class Quantizer:
     def __init__(
         self, model: Model, recipe: Recipe, fit: Calls, threads: int, stages: Stages
     ) -> None:
+        self.recipe = recipe
         self.target = TARGETS[recipe.target]
         self.fit = fit
         self.threads = threads
         self.stages = stages
+        self.budget = BUDGETS["max" if recipe.effort == "max" else "balanced"]
         # A rewrite can hide what an op ignores, so that is noted first.
         visible = visible_in(model, {}, {}, recipe)
         gated = {op.input(0) for op in model.ops() if op.kind == "HARD_SWISH"}
         self.known = {tensor: visible[tensor] for tensor in gated & visible.keys()}
         self.model = best_forms(model, recipe, self.target)
         self.statistics = Statistics()
-        if any(part.scheme in INTEGER_SCHEMES for part in (recipe, *recipe.overrides)):
+        if uses_data(model, recipe):
             with stages("calibrate") as progress:
                 self.statistics = calibrate(self.model, fit, recipe, threads, progress)
 
+    def visible(self, recipe: Recipe) -> dict[Tensor, Range]:
+        return visible_in(self.model, self.statistics.extremes, self.known, recipe)
+
+    @cached_property
+    def profiles(self) -> dict[Tensor, Profile]:
+        visible, extremes = self.visible(self.recipe), self.statistics.extremes
+        return measure_profiles(self.model, self.fit, extremes, visible, self.budget, self.threads)
+
+    def scaled_profiles(self, factors: dict[Tensor, Array]) -> dict[Tensor, Profile]:
+        return self.profiles | {t: self.profiles[t].scaled(by) for t, by in factors.items()}
+
+    def spans(self, factors: dict[Tensor, Array]) -> dict[Tensor, Range]:
+        """The ranges that the activations take once their channels are scaled."""
+        spans = self.statistics.spans
+        for tensor, by in factors.items():
+            seen = self.statistics.extremes[tensor]
+            spans[tensor] = float((seen.lows[0] * by).min()), float((seen.highs[0] * by).max())
+        return spans
+
+    def _plan(self, model: Model, ranges: Ranges, recipe: Recipe) -> Plan:
+        precisions = choose_precisions(model, recipe, self.target)
+        return make_plan(model, precisions, ranges, recipe, self.target)
+
     def plain(self, recipe: Recipe) -> Candidate:
-        visible = visible_in(self.model, self.statistics.extremes, self.known, recipe)
-        ranges = ranges_by_method(self.statistics, visible, recipe)
-        precisions = choose_precisions(self.model, recipe, self.target)
-        plan = make_plan(self.model, precisions, ranges, recipe, self.target)
-        return Candidate(recipe, self.model, plan, self.statistics)
+        """Ranges by the recipe's method, and weights rounded to the nearest code."""
+        ranges = ranges_by_method(self.statistics, self.visible(recipe), recipe)
+        return Candidate(recipe, self.model, self._plan(self.model, ranges, recipe))
+
+    def improved(self, plain: Candidate, methods: frozenset[str] = METHODS) -> Candidate:
+        recipe, profiles = plain.recipe, self.profiles
+        if recipe.activations.method != "auto":  # the user's ranges are for the tensors as they are
+            methods -= {"ranges", "equalize"}
+        ranges = ranges_by_method(self.statistics, self.visible(recipe), recipe)
+        model, factors = clone(self.model), dict[Tensor, Array]()
+        if "equalize" in methods:
+            model, factors = equalize(self.model, plain.plan, profiles)
+            profiles = self.scaled_profiles(factors)
+            ranges.spans = {**ranges.spans, **{tensor: profiles[tensor].span for tensor in factors}}
+        if "ranges" in methods:
+            ranges.choose = range_chooser(model, profiles, input_lattices(model, self.fit))
+        plan = self._plan(model, ranges, recipe)
+        if "refit" in methods:
+            self._refit(model, plan, profiles)
+        return Candidate(recipe, model, plan, factors, methods)
+
+    def _refit(self, model: Model, plan: Plan, profiles: dict[Tensor, Profile]) -> None:
+        shared = shared_filters(model)
+        for entry in model.entries():
+            if entry.key in self.fit and can_refit(entry.subgraph):
+                samples = self.fit[entry.key].spread(self.budget.refit_samples(entry.subgraph))
+                with self.stages("improve") as progress:
+                    refit(
+                        entry.subgraph,
+                        plan,
+                        samples,
+                        profiles,
+                        shared,
+                        self.budget,
+                        self.threads,
+                        progress,
+                    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -62,20 +63,32 @@ class Override(Section, frozen=True, omit_defaults=True):
     scheme: LayerScheme
     match: Annotated[str, Meta(max_length=MAX_PATTERN_LENGTH)] | None = None
     op: str | None = None
+    num_bits: Annotated[int, Meta(ge=2, le=8)] | None = None  # of the weights
 
-    def matcher(self) -> Callable[[str], bool]:
-        """Tests a name in time that is linear in its length, whatever the pattern."""
-        if self.match is None:
-            return lambda name: True
-        import re2
+    def fits(self, layer: tuple[str, str]) -> bool:
+        name, kind = layer
+        return self.op in (None, kind) and (self.match is None or _matcher(self.match)(name))
 
-        options = re2.Options()
-        options.log_errors, options.dot_nl, options.max_mem = False, True, MAX_PATTERN_MEMORY
-        try:
-            pattern = re2.compile(self.match, options)
-        except re2.error as error:
-            raise ValueError(error.args[0].decode(errors="replace")) from None
-        return lambda name: pattern.fullmatch(name) is not None
+
+@lru_cache(1024)
+def _matcher(pattern: str) -> Callable[[str], bool]:
+    """Tests a name in time that is linear in its length, whatever the pattern."""
+    import re2
+
+    options = re2.Options()
+    options.log_errors, options.dot_nl, options.max_mem = False, True, MAX_PATTERN_MEMORY
+    try:
+        compiled = re2.compile(pattern, options)
+    except re2.error as error:
+        raise ValueError(error.args[0].decode(errors="replace")) from None
+    return lambda name: compiled.fullmatch(name) is not None
+
+
+def name_pattern(name: str) -> str:
+    """The pattern that fits this name; of a very long name, only the start and the end."""
+    keep = MAX_PATTERN_LENGTH // 8
+    parts = [name] if len(name) <= 2 * keep else [name[:keep], name[-keep:]]
+    return ".*".join(re.sub(r"[][\\.+*?^$|(){}]", r"\\\g<0>", part) for part in parts)
 
 
 class Goal(Section, frozen=True):
@@ -135,7 +148,7 @@ def _contradictions(recipe: Recipe) -> Iterator[tuple[str, str]]:
         if override.match is None and override.op is None:
             yield f"overrides[{index}]", "give `match`, `op` or both."
         try:
-            override.matcher()
+            _matcher(override.match or "")
         except ValueError as error:
             yield (
                 f"overrides[{index}].match",

@@ -38,6 +38,11 @@ class Subset:
         labels = self.samples.labels
         return None if labels is None else labels[list(self.indices)]
 
+    def joined(self, other: Subset | None, count: int) -> Subset:
+        """These samples, and enough others of the same dataset to make up the count."""
+        extra = other.spread(max(count - len(self), 0)).indices if other else ()
+        return Subset(self.samples, sorted({*self.indices, *extra}))
+
     def spread(self, count: int) -> Subset:
         """At most so many, picked at random with a fixed seed, since files are often sorted."""
         picked = np.sort(np.random.default_rng(0).permutation(len(self))[:count])
@@ -87,7 +92,7 @@ def open_workload(
         sources.append(source)
     weakest = min(sources, key=["synthetic", "calibration", "held_out", "eval_data"].index)
     checked_on = CheckedOn(source=weakest, samples=sum(map(len, check.values())))  # type: ignore[arg-type]
-    return Workload(fit, held_out, check, checked_on, findings)
+    return Workload(fit, held_out, check if evaluation else held_out, checked_on, findings)
 
 
 def _split(samples: Samples, share: float, in_order: bool) -> tuple[Subset, Subset]:

@@ -63,14 +63,26 @@ def _measure(
     per_channel = recipe.effort != "fast"
     found = Statistics(measure_extremes(model, index, samples, per_channel, threads, progress))
     found.extremes |= table_extremes(model.subgraphs[index], found.extremes)
-    counted, limit = samples, _VALUES_TO_CHOOSE
-    if recipe.activations.method not in HISTOGRAM_METHODS:
-        counted, limit = samples.spread(_SAMPLES_TO_SHOW), _VALUES_TO_SHOW
-    found.histograms = measure_histograms(model, index, counted, found.spans, limit, threads)
+    if recipe.activations.method in HISTOGRAM_METHODS:
+        spans = found.spans
+        found.histograms = measure_histograms(
+            model, index, samples, spans, _VALUES_TO_CHOOSE, threads
+        )
     integer = any(part.scheme in INTEGER_SCHEMES for part in (recipe, *recipe.overrides))
     for body, inputs in body_inputs(model, index, samples) if integer else ():
         found = found.merged(_measure(body, 0, inputs, recipe, 1, lambda _: None))
     return found
+
+
+def shown_histograms(
+    model: Model, calls: Calls, spans: Mapping[Tensor, Range]
+) -> dict[Tensor, Counts]:
+    histograms: dict[Tensor, Counts] = {}
+    for entry in (entry for entry in model.entries() if entry.key in calls):
+        own = {tensor: spans[tensor] for tensor in entry.subgraph.tensors() if tensor in spans}
+        samples = calls[entry.key].spread(_SAMPLES_TO_SHOW)
+        histograms |= measure_histograms(model, entry.index, samples, own, _VALUES_TO_SHOW, 1)
+    return histograms
 
 
 def visible_in(

@@ -14,12 +14,16 @@ MIN_DB = 12.0
 MIN_AGREEMENT = 0.9
 # Above this, top classes differ only where the source itself all but ties.
 TIE_DB = 25.0
+# Among a handful of samples, one or two near ties say nothing about a close file.
+MIN_DISAGREEMENTS = 2.5
 
 
 def is_degraded(output: OutputError) -> bool:
     if output.agreement is None:
         return output.sqnr_db < MIN_DB
-    disagrees = output.agreement < MIN_AGREEMENT and output.sqnr_db < TIE_DB
+    changed = (1 - output.agreement) * len(output.noise)
+    chance = changed < MIN_DISAGREEMENTS and output.sqnr_db >= 15
+    disagrees = output.agreement < MIN_AGREEMENT and output.sqnr_db < TIE_DB and not chance
     return disagrees or output.sqnr_db < MIN_CLASSIFIER_DB
 
 
@@ -65,9 +69,10 @@ def comparison(
         outputs.append(output)
         if is_degraded(error):
             degraded.append(_degraded(output))
+    missed = any(finding.code == "goal_missed" for finding in findings)
     severities = ["error", "warning", "info"]
     return Comparison(
-        verdict="degraded" if degraded else "ok",
+        verdict="goal_missed" if missed else "degraded" if degraded else "ok",
         sqnr_db=round(measurement.sqnr_db, 2),
         agreement=measurement.agreement,
         inputs=ports(quantized)[0],

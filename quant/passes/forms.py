@@ -7,6 +7,7 @@ from collections.abc import Callable
 from quant.edit import clone, expand
 from quant.graph import Model, Op
 from quant.passes import substitute
+from quant.passes.layer_norm import rewrite_norms
 from quant.recipe import Recipe
 from quant.rules import RULES
 from quant.targets import Target
@@ -34,10 +35,14 @@ def best_forms(model: Model, recipe: Recipe, target: Target) -> Model:
             continue
         rules = [substitute.as_products, substitute.as_sums, substitute.as_free_average]
         # With a trained grid after it, a gate's own rounding would show in the result.
-        if dtype == "int16" or not any(op.kind == "FAKE_QUANT" for op in subgraph.ops):
+        trained = any(op.kind == "FAKE_QUANT" for op in subgraph.ops)
+        if dtype == "int16" or not trained:
             rules.append(substitute.as_gated_hard_swish)
         if dtype == "int16":
             rules.append(substitute.as_squared_subtraction)
         for rule in rules:
             expand(subgraph, where_it_runs(rule))
+        if dtype == "int8" and recipe.effort != "fast" and not trained:
+            substitute.open_swish_gates(subgraph)
+            rewrite_norms(subgraph, lambda op: target.runs(op, dtype))
     return model

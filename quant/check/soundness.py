@@ -1,0 +1,39 @@
+"""Nothing leaves that breaks the contract, or that either set of kernels refuses."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from quant.check.contract import violations
+from quant.check.measure import to_stored
+from quant.errors import FewbitsError
+from quant.graph import Model
+from quant.runtime import RunError, Session, default_kernels
+from quant.workload import Calls
+
+
+def not_sound(cause: str) -> FewbitsError:
+    return FewbitsError(
+        "check_failed",
+        f"The quantized model failed its check, so no file was written. {cause} "
+        "An override with scheme float32 for that op avoids this; please report it too.",
+    )
+
+
+def check_contract(quantized: Model) -> None:
+    if broken := violations(quantized):
+        raise not_sound(f"{broken[0].op} at {broken[0].tensor}: {broken[0].reason}.")
+
+
+def check_builtin_kernels(path: Path, quantized: Model, calls: Calls) -> None:
+    """Measurements run on XNNPACK, which a phone may lack. A custom op may exist only there."""
+    if default_kernels(quantized) != "xnnpack" or any(
+        op.kind == "CUSTOM" for op in quantized.ops()
+    ):
+        return
+    try:
+        for entry in quantized.entries():
+            inputs = map(to_stored, calls[entry.key][0], entry.subgraph.inputs)
+            Session(path, "builtin", entry.index).run(list(inputs))
+    except RunError as error:
+        raise not_sound(str(error)) from None

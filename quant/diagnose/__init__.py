@@ -1,0 +1,30 @@
+"""Says where a quantized model's error comes from, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from quant.check.measure import Measurement
+from quant.check.verdict import is_degraded
+from quant.diagnose.causes import largest_causes
+from quant.diagnose.sources import error_sources, rank_layers
+from quant.graph import Tensor
+from quant.improve.tails import Profile
+from quant.plan import Plan
+from quant.report import Finding, Layer
+from quant.tables import layer_rows
+
+
+def diagnose(
+    plan: Plan,
+    profiles: Mapping[Tensor, Profile],
+    measured: Measurement,
+    *,
+    refitted: bool,
+    wide_scheme: str,
+) -> tuple[list[Layer], list[Finding]]:
+    """The layers with their shares of the error, and findings on the largest."""
+    layers, sources = layer_rows(plan), error_sources(plan, profiles, refitted)
+    rank_layers(layers, sources, measured)
+    degraded = any(map(is_degraded, measured.outputs))
+    return layers, list(largest_causes(sources, profiles, plan.grids(), wide_scheme, degraded))

@@ -1,0 +1,1 @@
+"""Methods that lower the error of a plan, using only unlabelled samples."""

@@ -1,0 +1,70 @@
+"""Keeps the resolution of an output that joins values of very different sizes.
+
+Detectors concatenate boxes in pixels with scores from 0 to 1. On one 8-bit grid, the scores
+would have a code or two.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from quant.graph import Model, Op, Tensor
+from quant.plan import Precision
+from quant.plan.activations import Ranges
+from quant.recipe import Recipe
+from quant.report import Finding
+from quant.rules import RULES, real_operands, scale_rule
+from quant.targets import Target
+
+_MISMATCH = 16.0
+
+
+def widen_mixed_outputs(
+    model: Model, precisions: dict[Op, Precision], ranges: Ranges, recipe: Recipe, target: Target
+) -> list[Finding]:
+    findings = []
+    for entry in model.entries():
+        producers = entry.subgraph.producers()
+        for name, output in zip(entry.output_names, entry.subgraph.outputs, strict=True):
+            ops, parts = _assembly(output, producers, precisions)
+            spans = [span for part in parts if not part.is_constant and (span := ranges.of(part))]
+            widths = [max(high, 0) - min(low, 0) for low, high in spans if high > low]
+            if not widths or max(widths) < _MISMATCH * min(widths):
+                continue
+            fits = recipe.ends.output in ("float32", "int16")
+            fits &= all(RULES[op.kind].int16_version and target.runs(op, "int16") for op in ops)
+            for op in ops if fits else ():
+                precisions[op] = replace(precisions[op], scheme="w8a16", activation_bits=16)
+            findings.append(_finding(name, output, max(widths) / min(widths), fits))
+    return findings
+
+
+def _assembly(
+    output: Tensor, producers: dict[Tensor, Op], precisions: dict[Op, Precision]
+) -> tuple[list[Op], list[Tensor]]:
+    """The int8 ops that only arrange an output's values, and the tensors that they take."""
+    ops: dict[Op, None] = {}
+    parts, stack = [], [output]
+    while stack:
+        tensor = stack.pop()
+        op = producers.get(tensor)
+        if op is None or scale_rule(op) != "move" or precisions[op].dtype != "int8":
+            parts.append(tensor)
+        elif op not in ops:
+            ops[op] = None
+            stack += real_operands(op)
+    joins = any(op.kind in ("CONCATENATION", "PACK") for op in ops)
+    return (list(ops), parts) if joins else ([], [])
+
+
+def _finding(name: str, output: Tensor, ratio: float, widened: bool) -> Finding:
+    return Finding(
+        code="shared_scale",
+        severity="info" if widened else "warning",
+        tensor=output.name,
+        message=f"Output {name} joins values whose ranges differ {ratio:.0f} times.",
+        remedy="They are joined in int16, so the small ones keep their resolution."
+        if widened
+        else "In 8 bits the small ones lose their resolution. Use an int16 or float32 output.",
+        recipe_change=None if widened else {"io": {"input": "int8", "output": "int16"}},
+    )

@@ -1,0 +1,163 @@
+"""Orders the ways to spend bytes and time on accuracy, best value first."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from quant.diagnose.sources import ErrorSource
+from quant.edit import Groups
+from quant.graph import Op, Tensor
+from quant.improve.budget import op_cost
+from quant.plan import Plan
+from quant.recipe import INTEGER_SCHEMES, LayerScheme, Override, Recipe, name_pattern
+from quant.rules import constant_filter, real_operands, real_results, rounds
+from quant.targets import Target
+
+LayerKey = tuple[str, str]
+
+_FOUR_BIT_ERROR = 200.0  # (127 / 7)^2, less what clipping the largest weights wins back
+_BYTES_OVER_TIME = 3.0  # a percent of the file weighs as much as this many of the run time
+_NARROWABLE = ("CONV_2D", "FULLY_CONNECTED", "EMBEDDING_LOOKUP")
+
+
+@dataclass(frozen=True)
+class Rung:
+    """Each layer's scheme and weight bits where they differ from the recipe's, and estimates."""
+
+    changes: dict[LayerKey, tuple[LayerScheme, int | None]]
+    error: float
+    weight_bytes: float
+
+    def overrides(self) -> tuple[Override, ...]:
+        return tuple(
+            Override(match=name_pattern(name), op=kind, scheme=scheme, num_bits=bits)
+            for (name, kind), (scheme, bits) in self.changes.items()
+        )
+
+
+def build_ladder(
+    plan: Plan, sources: list[ErrorSource], recipe: Recipe, target: Target, narrow: bool
+) -> list[Rung]:
+    """Rungs from the smallest file to the most exact. Without `narrow`, the first is the plan."""
+    ladder = _Ladder(plan, sources, recipe, target)
+    if narrow:
+        ladder.climb_from_four_bits()
+    ladder.widen()
+    return ladder.rungs
+
+
+class _Ladder:
+    def __init__(
+        self, plan: Plan, sources: list[ErrorSource], recipe: Recipe, target: Target
+    ) -> None:
+        self.plan = plan
+        self.recipe = recipe
+        self.target = target
+        settled = {op.layer for op in plan.steps if any(o.fits(op.layer) for o in recipe.overrides)}
+        self.free = [op for op in plan.steps if op.layer not in settled]
+        self.weight_errors = {s.op: s.error for s in sources if s.kind == "weights"}
+        self.tensor_errors: defaultdict[Tensor, float] = defaultdict(float)
+        for source in sources:
+            if source.kind != "weights":
+                self.tensor_errors[source.tensor] += source.error
+        self.sizes = {op: op.input(1).size for op in plan.steps if constant_filter(op)}
+        self.bits = {op: g.num_bits for op in self.sizes if (g := plan.steps[op].inputs[1])}
+        self.changes: dict[LayerKey, tuple[LayerScheme, int | None]] = {}
+        self.error = sum(source.error for source in sources)
+        self.bytes = sum(size * self.bits.get(op, 32) / 8 for op, size in self.sizes.items())
+        self.bytes += sum(
+            op.input(0).size for op in plan.steps if op.kind == "GATHER" and op.input(0).is_constant
+        )
+        self.rungs: list[Rung] = []
+
+    def _mark(self) -> None:
+        self.rungs.append(Rung(dict(self.changes), max(self.error, 1e-12), self.bytes))
+
+    def _set_bits(self, op: Op, bits: int) -> None:
+        error = self.weight_errors[op] * _FOUR_BIT_ERROR ** ((self.bits[op] - bits) / 4)
+        self.error += error - self.weight_errors[op]
+        self.bytes += self.sizes[op] * (bits - self.bits[op]) / 8
+        self.weight_errors[op], self.bits[op] = error, bits
+
+    def climb_from_four_bits(self) -> None:
+        def choose(op: Op, bits: int) -> None:
+            self._set_bits(op, bits)
+            scheme = self.recipe.scheme
+            if scheme in ("w8a8", "w4a8"):
+                scheme = "w4a8" if bits == 4 else "w8a8"
+            self.changes[op.layer] = scheme, None if scheme in ("w8a8", "w4a8") else bits  # type: ignore[assignment]
+            if bits == planned[op]:
+                del self.changes[op.layer]
+
+        ops = [op for op in self.free if self._narrows(op)]
+        planned = {op: self.bits[op] for op in ops}
+        for op in ops:
+            choose(op, 4)
+        for op in sorted(ops, key=lambda op: -self.weight_errors[op] / self.sizes[op]):
+            self._mark()
+            choose(op, 8)
+
+    def _narrows(self, op: Op) -> bool:
+        own = op.layer[1] in (*_NARROWABLE, "GATHER") and op.kind in _NARROWABLE
+        dtype = self.plan.steps[op].precision.dtype
+        return (
+            own
+            and op in self.weight_errors
+            and not op.input(1).trained
+            and self.target.packs(op, dtype, "int4")
+        )
+
+    def widen(self) -> None:
+        """A tensor stops being rounded once its writer and all its readers are wide."""
+        self._mark()
+        costs: Counter[LayerKey] = Counter()
+        for op in self.plan.steps:
+            costs[op.layer] += op_cost(op)
+        time = costs.total()
+        moves: list[tuple[float, float, list[Op], Op | None]] = []
+        for error, ops in self._activation_moves():
+            cost = sum(costs[layer] for layer in {op.layer for op in ops}) / time
+            moves.append((error / (cost + 0.002), error, ops, None))
+        if self.target.runs_scheme("float16"):
+            for op in (op for op in self.free if self.weight_errors.get(op)):
+                cost = costs[op.layer] / time + _BYTES_OVER_TIME * self.sizes[op] / self.bytes
+                moves.append(
+                    (self.weight_errors[op] / (cost + 0.002), self.weight_errors[op], [], op)
+                )
+        for _, error, ops, halved in sorted(moves, key=lambda move: -move[0]):
+            self.error -= error
+            before = dict(self.changes)
+            for op in ops:
+                if self.changes.get(op.layer, ("",))[0] != "float16":
+                    self.changes[op.layer] = self._wide_scheme(op), None
+            if halved is not None:
+                self.changes[halved.layer] = "float16", None
+                self.bytes += self.sizes[halved] * (16 - self.bits[halved]) / 8
+            if self.changes == before:
+                self.rungs.pop()
+            self._mark()
+
+    def _activation_moves(self) -> list[tuple[float, list[Op]]]:
+        """For each set of tensors with the same codes: their error, and the ops around them."""
+        groups = Groups()
+        for op in self.plan.steps:
+            for tensor in real_operands(op) if not rounds(op) and real_results(op) else ():
+                groups.join(real_results(op)[0], tensor)
+        errors: defaultdict[Tensor, float] = defaultdict(float)
+        for tensor, error in self.tensor_errors.items():
+            errors[groups.find(tensor)] += error
+        around: defaultdict[Tensor, list[Op]] = defaultdict(list)
+        for op in self.free:
+            if self.plan.steps[op].precision.scheme in INTEGER_SCHEMES and op.kind != "FAKE_QUANT":
+                for tensor in (*real_operands(op), *real_results(op)):
+                    around[groups.find(tensor)].append(op)
+        return [(errors[root], ops) for root, ops in around.items() if root in errors]
+
+    def _wide_scheme(self, op: Op) -> LayerScheme:
+        if self.target.wide_scheme != "dynamic":
+            return "w8a16"
+        # XNNPACK is quick at dynamic dense layers, and at convolutions only on float values.
+        if op.layer[1] in ("FULLY_CONNECTED", "GATHER", "EMBEDDING_LOOKUP"):
+            return "dynamic"
+        return "weight-only" if op.layer[1] == op.kind and op in self.sizes else "float32"
