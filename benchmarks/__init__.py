@@ -1,0 +1,1 @@
+"""Measures fewbits beside its peers. Run the modules from the repository: `python -m benchmarks.X`."""
