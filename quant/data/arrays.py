@@ -19,11 +19,11 @@ from typing import IO, Any
 import numpy as np
 
 from quant import archives
+from quant.data.formats import NPY_MARK
 from quant.data.scratch import Scratch
 from quant.errors import InputError
 from quant.grid import Array
 
-NPY_MARK = b"\x93NUMPY"
 MAX_HEADER_BYTES = 10_000
 MAX_RANK = 17
 BLOCK_BYTES = 8 << 20

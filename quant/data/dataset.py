@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from quant import archives
-from quant.data.arrays import NPY_MARK, StoredArray, open_npy, open_npz
-from quant.data.images import IMAGE_MARKS, IMAGE_SUFFIXES, ImageFile
+from quant.data.arrays import StoredArray, open_npy, open_npz
+from quant.data.formats import ACCEPTED, IMAGE_MARKS, NPY_MARK, head, identify
+from quant.data.images import IMAGE_SUFFIXES, ImageFile
 from quant.data.scratch import Scratch
 from quant.errors import InputError
 from quant.report import ArraySummary, DataSummary
 
-FORMATS = "a .npy, .npz or CSV file, or a folder, zip or tar of images or .npy files"
 LABEL_NAMES = ("labels", "label", "y")
 MAX_LISTED = 200
 
@@ -34,20 +34,25 @@ class Dataset:
 
 def open_dataset(path: Path) -> Dataset:
     """Parts come in the natural order of their names, whatever order they were packed in."""
-    if not path.exists():
-        raise InputError("bad_data", f"The data {path.name!r} does not exist. Give {FORMATS}.")
-    dataset, kind = Dataset(), archives.kind(path)
-    if path.is_dir():
+    if not path.is_file() and not path.is_dir():
+        raise InputError("bad_data", f"The data {path.name!r} is no file or folder. {ACCEPTED}")
+    # A lone file's name is not used, since an upload does not keep it.
+    dataset, kind = Dataset(), "folder" if path.is_dir() else identify(path)
+    if kind == "npy":
+        dataset.parts.append(open_npy("data", path))
+    elif kind == "image":
+        dataset.parts.append(ImageFile("image", "", path))
+    elif kind == "csv":
+        dataset.tables["data"] = path
+    elif kind == "folder":
         _add_folder(dataset, path)
     elif kind == "zip" and _add_npz(dataset, path, ""):
         dataset.format = "npz"
-    elif kind:
+    else:
         archives.unpack(path, dataset.scratch.folder / "files")
         _add_folder(dataset, dataset.scratch.folder / "files")
-    else:
-        _add_lone_file(dataset, path)
     if not dataset.parts and not dataset.tables:
-        raise InputError("bad_data", f"The data holds no array, image or CSV. Give {FORMATS}.")
+        raise InputError("bad_data", f"The data holds no array, image or CSV. {ACCEPTED}")
     if any(isinstance(part, ImageFile) for part in dataset.parts):
         dataset.format = "images"
     elif not dataset.parts:
@@ -99,28 +104,8 @@ def _summaries(name: str, parts: list[Part]) -> list[ArraySummary]:
     return [ArraySummary(name=name, type=dtype, shape=[len(parts), *sides])]
 
 
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(16)
-
-
-def _add_lone_file(dataset: Dataset, path: Path) -> None:
-    """Its name is not used, since an upload does not keep it."""
-    head = _head(path)
-    if not head:
-        raise InputError("bad_data", f"The data file is empty. Give {FORMATS}.")
-    if head.startswith(NPY_MARK):
-        dataset.parts.append(open_npy("data", path))
-    elif IMAGE_MARKS.match(head):
-        dataset.parts.append(ImageFile("image", "", path))
-    else:
-        dataset.tables["data"] = path
-
-
 def _add_npz(dataset: Dataset, path: Path, prefix: str) -> bool:
     members = archives.zip_members(path)
-    if "xl/workbook.xml" in members or "content.xml" in members:
-        raise InputError("bad_data", "The data is a spreadsheet's own file. Save it as CSV.")
     if is_npz := all(name.lower().endswith(".npy") for name in members):
         dataset.parts += open_npz(path, members, prefix)
     return is_npz
@@ -129,11 +114,11 @@ def _add_npz(dataset: Dataset, path: Path, prefix: str) -> bool:
 def _add_folder(dataset: Dataset, folder: Path) -> None:
     for relative in _files_below(folder):
         path = folder / relative
-        suffix, head = path.suffix.lower(), _head(path)
+        suffix, start = path.suffix.lower(), head(path)
         name = relative[: len(relative) - len(suffix)]
-        if head.startswith(NPY_MARK) or suffix == ".npy":
+        if start.startswith(NPY_MARK) or suffix == ".npy":
             dataset.parts.append(open_npy(name, path))
-        elif IMAGE_MARKS.match(head) or suffix in IMAGE_SUFFIXES:
+        elif IMAGE_MARKS.match(start) or suffix in IMAGE_SUFFIXES:
             dataset.parts.append(ImageFile(name, path.suffix, path))
         elif suffix == ".npz":
             _add_npz(dataset, path, f"{name}/")

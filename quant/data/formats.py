@@ -1,0 +1,57 @@
+"""Tells a data file's format from its content. Cheap enough for an upload, and needs no NumPy."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import Literal
+
+from quant import archives
+from quant.errors import InputError
+
+Format = Literal["npy", "zip", "tar", "image", "csv"]
+
+ACCEPTED = "Give a .npy, .npz or CSV file, or a folder, zip or tar of images or .npy files."
+NPY_MARK = b"\x93NUMPY"
+IMAGE_MARKS = re.compile(rb"\xff\xd8\xff|\x89PNG|BM.{4}\0{4}|RIFF.{4}WEBP", re.DOTALL)
+_MISTAKEN = {
+    rb"\x80[\x02-\x05]": "is a pickle, which is never loaded because it can run code",
+    rb".{4}TFL3": "is a .tflite model",
+    rb"\x89HDF": "is an HDF5 file",
+    rb"PAR1": "is a Parquet file",
+    rb"\xd0\xcf\x11\xe0": "is a spreadsheet's own file",
+}
+
+
+def head(path: Path, size: int = 16) -> bytes:
+    with path.open("rb") as file:
+        return file.read(size)
+
+
+def text_encoding(path: Path) -> str:
+    """UTF-8, or what a byte-order mark says."""
+    return json.detect_encoding(head(path))
+
+
+def identify(path: Path) -> Format:
+    """Raises InputError for a file that is plainly not data. A .npz is a zip."""
+    if kind := archives.kind(path):
+        members = archives.zip_members(path) if kind == "zip" else {}
+        if "xl/workbook.xml" in members or "content.xml" in members:
+            raise InputError("bad_data", "The data is a spreadsheet's own file. Save it as CSV.")
+        return kind
+    start = head(path, 4096)
+    if start.startswith(NPY_MARK):
+        return "npy"
+    if IMAGE_MARKS.match(start):
+        return "image"
+    known = (cause for mark, cause in _MISTAKEN.items() if re.match(mark, start, re.DOTALL))
+    problem = next(known, None) if start else "is empty"
+    text = start.decode(text_encoding(path), errors="replace")
+    is_whole = len(start) < 4096
+    if re.search("[\0-\x08]", text) or (is_whole and not re.search(r"\d|(?i:true|false)", text)):
+        problem = problem or "is in no known format, or holds no numbers"
+    if problem:
+        raise InputError("bad_data", f"The data file {problem}. {ACCEPTED}")
+    return "csv"
