@@ -118,6 +118,12 @@ class Chain:
         self.ops.append(Op(kind, inputs, [output], opts))
         return output
 
+    def apply(self, kind: str, *operands: Tensor) -> Tensor:
+        """An op that works value by value."""
+        opts = options(kind.title()) if kind in ("ADD", "SUB", "MUL") else None
+        shape = np.broadcast_shapes(*(tensor.shape for tensor in operands))
+        return self.add(f"{kind.lower()}{len(self.ops)}", kind, list(operands), shape, opts)
+
     def reshape(self, role: str, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
         if tensor.shape == shape:
             return tensor

@@ -40,6 +40,7 @@ class Tensor:
     open_shape: tuple[int, ...] | None = None  # the shape, with -1 where a size may change
     is_variable: bool = False
     sparsity: Any = None
+    step_of: Tensor | None = None  # in an unrolled loop, the tensor of the body that this repeats
 
     @classmethod
     def constant(cls, name: str, values: Any, dtype: str = "float32") -> Tensor:

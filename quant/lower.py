@@ -13,7 +13,7 @@ from quant.graph import Model, Op, Subgraph, Tensor
 from quant.grid import Array, Grid, code_limits
 from quant.plan import Plan, Step
 from quant.plan.trained import unclipped
-from quant.rules import RULES, clamp_of, filter_of
+from quant.rules import RULES, clamp_of, filter_of, scalar_operand
 from quant.tflite.reader import release_pages
 from quant.tflite.schema import TYPE_CODES
 from quant.versions import operator_version
@@ -58,9 +58,10 @@ class Lowering:
         if op.kind == "FAKE_QUANT" or (step.precision.is_integer and RULES[op.kind].clamp):
             self.native[op.output] = self._clamp(self.form(op.input(0), step.output), *clamp_of(op))
             return
+        if step.precision.is_integer and (source := _needs_no_bound(op, step.outputs)):
+            self.native[op.output] = self.form(source, step.output)
+            return
         inputs = [self._operand(op, step, index) for index in range(len(op.inputs))]
-        if op.kind == "DIV" and step.precision.is_integer and not op.input(1).is_constant:
-            inputs[1] = self._limit("MAXIMUM", self.form(op.input(1), step.input(1)), 1)
         keeps_codes = op.kind in RULES and RULES[op.kind].shares_grid
         results = [
             self._like(tensor, unclipped(grid) if grid and not keeps_codes else grid)
@@ -183,6 +184,15 @@ class Lowering:
         bound = Tensor.constant(f"{tensor.name}/bound", tensor.grid.zero + steps, tensor.dtype)
         bound.grid = tensor.grid
         return self._emit(Op(kind, [tensor, bound], [replace(tensor)]))
+
+
+def _needs_no_bound(op: Op, grids: list[Grid | None]) -> Tensor | None:
+    """The live operand of a MINIMUM or MAXIMUM whose constant lies beyond the result's grid."""
+    found = scalar_operand(op) if op.kind in ("MINIMUM", "MAXIMUM") else None
+    if found is None or grids[0] is None:
+        return None
+    low, high = grids[0].range
+    return found[0] if (found[1] >= high if op.kind == "MINIMUM" else found[1] <= low) else None
 
 
 def _within(inner: Grid, outer: Grid) -> bool:

@@ -7,13 +7,19 @@ from quant.tflite.schema import SAME, options
 from quant.tflite.writer import serialize
 
 
+def tensor_of(name, shape, dtype="float32"):
+    open_shape = tuple(shape) if -1 in shape else None
+    return Tensor(name, tuple(map(abs, shape)), dtype, open_shape=open_shape)
+
+
 class Builder:
     def __init__(self, seed=0):
         self.random = np.random.default_rng(seed)
         self.inputs, self.ops = [], []
 
     def input(self, shape, name="x", dtype="float32"):
-        self.inputs.append(Tensor(name, tuple(shape), dtype))
+        """A size of -1 is open."""
+        self.inputs.append(tensor_of(name, shape, dtype))
         return self.inputs[-1]
 
     def constant(self, values, dtype="float32"):
@@ -25,9 +31,11 @@ class Builder:
     def op(self, kind, inputs, shape=None, opts=None, dtype="float32", name=None):
         """Lists among the inputs become int32 constants."""
         inputs = [self.constant(x, "int32") if isinstance(x, list | int) else x for x in inputs]
-        shape = tuple(inputs[0].shape if shape is None else shape)
-        output = Tensor(name or f"{kind.lower()}{len(self.ops)}", shape, dtype)
-        self.ops.append(Op(kind, inputs, [output], opts))
+        shape = inputs[0].open_shape or inputs[0].shape if shape is None else shape
+        output = tensor_of(name or f"{kind.lower()}{len(self.ops)}", shape, dtype)
+        self.ops.append(
+            Op(kind, inputs, [output], opts, version=2 if kind == "BROADCAST_TO" else 1)
+        )
         return output
 
     def conv(self, x, channels, size=3, stride=1, activation=0, weights=None, name=None):

@@ -63,6 +63,7 @@ def _measure(
     per_channel = recipe.effort != "fast"
     found = Statistics(measure_extremes(model, index, samples, per_channel, threads, progress))
     found.extremes |= table_extremes(model.subgraphs[index], found.extremes)
+    found.extremes |= _over_all_steps(found.extremes)
     if recipe.activations.method in HISTOGRAM_METHODS:
         spans = found.spans
         found.histograms = measure_histograms(
@@ -83,6 +84,15 @@ def shown_histograms(
         samples = calls[entry.key].spread(_SAMPLES_TO_SHOW)
         histograms |= measure_histograms(model, entry.index, samples, own, _VALUES_TO_SHOW, 1)
     return histograms
+
+
+def _over_all_steps(extremes: dict[Tensor, Extremes]) -> dict[Tensor, Extremes]:
+    """What one step of a loop has seen, another may see. Alone, each has too few values."""
+    keys = {t: (t.step_of, t.shape, t.open_shape) for t in extremes if t.step_of}
+    pooled: dict[object, Extremes] = {}
+    for tensor, key in keys.items():
+        pooled[key] = pooled[key].merged(extremes[tensor]) if key in pooled else extremes[tensor]
+    return {tensor: pooled[key] for tensor, key in keys.items()}
 
 
 def visible_in(

@@ -35,6 +35,8 @@ def _faults(op: Op) -> Iterator[Fault]:
         return
     if op.kind == "NEG" and any(tensor.grid and tensor.grid.zero for tensor in quantized):
         yield op.output, "NEG ignores the zero point"
+    if op.kind == "DIV" and op.output.grid:
+        yield op.output, "the integer kernel saturates on the smallest quotients"
     if (rule := RULES.get(op.kind)) is None:
         return
     real = [t for t in (*op.operands, *op.outputs) if t.is_float or t.grid]
@@ -73,7 +75,8 @@ def _scale_faults(op: Op, rule: Rule, real: list[Tensor]) -> Iterator[Fault]:
         yield op.input(0), "comparisons are wrong at a scale of 1 or more"
     if result is None or result.dtype == "uint8":
         return
-    fixed = rule.output_grid(result.dtype)
+    is_table = op.kind == "TANH" and result.dtype == "int8"
+    fixed = None if is_table else rule.output_grid(result.dtype)
     if fixed and (abs(result.step / fixed.step - 1) > 1e-3 or result.zero != fixed.zero):
         yield op.output, f"its result needs scale {fixed.step} and zero point {fixed.zero}"
     if rule.rescale and steps:

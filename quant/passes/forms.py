@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from quant.edit import clone, expand
 from quant.graph import Model, Op
-from quant.passes import substitute
+from quant.passes import equivalents, substitute
 from quant.passes.layer_norm import rewrite_norms
 from quant.recipe import Recipe
 from quant.rules import RULES
@@ -31,18 +31,23 @@ def best_forms(model: Model, recipe: Recipe, target: Target) -> Model:
     for subgraph in model.subgraphs:
         if recipe.scheme in ("dynamic", "weight-only"):
             expand(subgraph, substitute.as_lookup)
+            expand(subgraph, equivalents.as_planar_convolution)
         if recipe.scheme not in ("w8a8", "w4a8", "w8a16"):
             continue
         rules = [substitute.as_products, substitute.as_sums, substitute.as_free_average]
+        rules += [equivalents.as_repeated_product, equivalents.as_planar_convolution]
+        rules.append(equivalents.as_live_product)
         # With a trained grid after it, a gate's own rounding would show in the result.
         trained = any(op.kind == "FAKE_QUANT" for op in subgraph.ops)
         if dtype == "int16" or not trained:
             rules.append(substitute.as_gated_hard_swish)
         if dtype == "int16":
-            rules.append(substitute.as_squared_subtraction)
+            rules += [substitute.as_squared_subtraction, equivalents.as_two_branches]
+            rules += [equivalents.as_shifted_logits, equivalents.as_transposition]
         for rule in rules:
             expand(subgraph, where_it_runs(rule))
         if dtype == "int8" and recipe.effort != "fast" and not trained:
             substitute.open_swish_gates(subgraph)
             rewrite_norms(subgraph, lambda op: target.runs(op, dtype))
+        expand(subgraph, where_it_runs(equivalents.reciprocals(subgraph)))
     return model

@@ -124,11 +124,7 @@ class _Cell:
 
     def step(self, chain: Chain, projected: Tensor, states: list[Tensor]) -> list[Tensor]:
         def apply(kind: str | None, *operands: Tensor) -> Tensor:
-            if kind is None:
-                return operands[0]
-            opts = options(kind.title()) if kind in ("ADD", "SUB", "MUL") else None
-            shape = np.broadcast_shapes(*(tensor.shape for tensor in operands))
-            return chain.add(f"{kind.lower()}{len(chain.ops)}", kind, list(operands), shape, opts)
+            return chain.apply(kind, *operands) if kind else operands[0]
 
         def clip(tensor: Tensor, limit: float) -> Tensor:
             if limit <= 0:

@@ -107,6 +107,8 @@ class _Walk:
             op.outputs = [t if suffix is None else _renamed(t, suffix) for t in old.outputs]
             if self.lists:
                 op.origin = old.layer
+                for new, tensor in zip(op.outputs, old.outputs, strict=True):
+                    new.step_of = tensor
             results = self._called(op, suffix or "") if op.called_subgraphs else self._add(op, old)
             if len(results) != len(old.outputs):
                 raise _misfit(source)

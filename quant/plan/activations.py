@@ -46,7 +46,9 @@ class ActivationGrids:
         ranges: Ranges,
         moves: Moves,
         narrow: bool,
+        scales_tanh: bool,
     ) -> None:
+        self.scales_tanh = scales_tanh
         self.ranges = ranges
         self.narrow = narrow
         self.groups = Groups()
@@ -98,7 +100,7 @@ class ActivationGrids:
             if (grid := self._exact_in(form)) is not None:
                 self.fixed.setdefault(self.groups.find(form), grid)
         rule = RULES[op.kind]
-        if (grid := rule.output_grid(dtype)) is not None:
+        if (grid := rule.output_grid(dtype)) is not None and not self._is_faint_tanh(op, dtype):
             self.fixed[self.groups.find(outputs[0])] = grid
         elif rule.shares_grid:
             self._share(op, inputs, outputs)
@@ -106,6 +108,13 @@ class ActivationGrids:
             self.groups.join(inputs[0], outputs[0])
         elif op.kind == "FULLY_CONNECTED" and not op.input(1).is_constant:
             self.symmetric.add((op.input(1), dtype))
+
+    def _is_faint_tanh(self, op: Op, dtype: str) -> bool:
+        """LiteRT's int8 TANH is a table, for any grid. Results near zero need a finer one."""
+        if op.kind != "TANH" or dtype != "int8" or not self.scales_tanh:
+            return False
+        span = self.ranges.of(op.output)
+        return span is not None and max(-span[0], span[1]) < 0.5
 
     def _exact_in(self, form: Form) -> Grid | None:
         """A fixed grid that the tensor has in the other type, if this type can hold it too."""

@@ -80,8 +80,9 @@ class _Planner:
         """Plan every op. One that turns float unties its tensors, so then all are planned again."""
         while True:
             narrow = self.recipe.activations.narrow_range
+            scales_tanh = self.filters.target.name == "litert"
             self.grids = ActivationGrids(
-                self.subgraph, self.precisions, self.ranges, self.filters.moves, narrow
+                self.subgraph, self.precisions, self.ranges, self.filters.moves, narrow, scales_tanh
             )
             steps = self._steps()
             for _ in self.subgraph.ops:  # a coarser grid changes the ops that share it
@@ -148,13 +149,11 @@ class _Planner:
 
     def _respect_kernel(self, op: Op, step: Step) -> None:
         rule = RULES[op.kind]
+        if op.kind in ("EQUAL", "NOT_EQUAL"):
+            self._round_alike(op, step)
         steps = [float(grid.scale.max()) for grid in step.inputs if grid]
         if rule.compares and not all(COMPARISON_STEPS[0] <= s < COMPARISON_STEPS[1] for s in steps):
             raise _NeedsFloat("the integer kernel compares wrongly at this scale")
-        if op.kind == "DIV":
-            low = (self.ranges.of(op.input(1)) or (0.0, 0.0))[0]
-            if low < 2 * step.input(1).step:
-                raise _NeedsFloat("its divisor could round to zero, which stops the kernel")
         if op.kind == "MUL":
             self._shrink_mask(op, step)
             steps = [step.input(0).step, step.input(1).step]
@@ -164,6 +163,16 @@ class _Planner:
                 if not self.grids.coarsen(op.output, step.precision.dtype, least):
                     raise _NeedsFloat("its input's step is too coarse for its output's grid")
                 self.coarsened = True
+
+    def _round_alike(self, op: Op, step: Step) -> None:
+        """Equal values stay equal only on one grid."""
+        for index, tensor in enumerate(op.operands):
+            grid, (low, high) = step.input(1 - index), self.ranges.of(tensor) or (0.0, 0.0)
+            inside = grid.range[0] - grid.step / 2 <= low and high <= grid.range[1] + grid.step / 2
+            if tensor.is_constant and inside:
+                step.inputs[index] = grid
+        if step.input(0).key != step.input(1).key:
+            raise _NeedsFloat("equal values would round differently on its operands' grids")
 
     def _shrink_mask(self, op: Op, step: Step) -> None:
         """Times a huge constant, one step of the input saturates. A smaller constant does too."""
