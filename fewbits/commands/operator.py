@@ -1,0 +1,42 @@
+"""What the operator's commands share."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from service.stack import Stack
+
+
+def add_data_dir(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data-dir",
+        metavar="DIR",
+        help="where the service keeps its files (default: FEWBITS_DATA_DIR, or a folder of yours)",
+    )
+
+
+def whole_number(low: int, high: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if not low <= int(text) <= high:
+            raise argparse.ArgumentTypeError(f"must be from {low} to {high}")
+        return int(text)
+
+    return number
+
+
+def open_stack(args: argparse.Namespace) -> Stack:
+    """Start a long-running command: its logs, its connections, and SIGTERM as Ctrl-C."""
+    from service.logs import configure_logs
+    from service.settings import load_settings
+    from service.stack import Stack
+
+    # A shell's background job starts with SIGINT ignored, so that one is set as well.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    settings = load_settings(data_dir=args.data_dir)
+    configure_logs(settings.log_level)
+    return Stack(settings)

@@ -1,0 +1,71 @@
+"""Puts the API together."""
+
+from __future__ import annotations
+
+from http import HTTPStatus
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+from quant.errors import FewbitsError
+from service import dashboard
+from service.api import jobs, operations, project, results, uploads
+from service.api.guard import Guard, problem_response
+from service.api.http import RateLimit
+from service.api.openapi import add_schemas
+from service.stack import Stack
+
+DESCRIPTION = """
+Upload a model and calibration data, submit a job, wait for it, and download a checked integer
+`.tflite` file with a report of how close it is to its source.
+
+Errors are RFC 9457 problem documents with a stable `code`. Once the service has a key, every
+call needs one, and sees only the models, datasets and jobs of that key's project.
+"""
+
+
+def create_app(stack: Stack) -> FastAPI:
+    app = FastAPIOffline(
+        title="fewbits",
+        version=version("fewbits"),
+        description=DESCRIPTION,
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},  # its default is a site on the internet
+        generate_unique_id_function=lambda route: route.name,
+        redirect_slashes=False,
+        exception_handlers={RequestValidationError: _bad_parameter, HTTPException: _no_route},
+    )
+    app.state.stack = stack
+    app.state.rate_limit = RateLimit(stack.settings.rate_limit)
+    routers = (jobs.router, results.router, project.router, operations.router, dashboard.router)
+    for router in (uploads.models, uploads.datasets, *routers):
+        app.include_router(router)
+    add_schemas(app)
+    app.add_middleware(Guard, stack=stack)
+    if origins := stack.settings.allowed_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "POST", "DELETE"],
+            allow_headers=["Authorization", "Idempotency-Key"],
+            expose_headers=["Content-Disposition", "ETag", "Location", "Retry-After"],
+        )
+    return app
+
+
+async def _bad_parameter(_: Request, error: RequestValidationError) -> Response:
+    first = error.errors()[0]
+    name = first["loc"][-1]
+    return problem_response(FewbitsError("invalid_request", f"{name}: {first['msg']}.", name))
+
+
+async def _no_route(_: Request, error: HTTPException) -> Response:
+    is_method = error.status_code == HTTPStatus.METHOD_NOT_ALLOWED
+    code = "method_not_allowed" if is_method else "not_found"
+    response = problem_response(FewbitsError(code, f"{error.detail}. /docs lists the requests."))
+    response.headers.update(error.headers or {})
+    return response

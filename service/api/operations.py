@@ -1,0 +1,36 @@
+"""For the operator's tools: health, readiness and metrics."""
+
+import prometheus_client
+from fastapi import APIRouter, Response
+from sqlalchemy import select
+
+from service.api.http import Project, TheStack, json_response
+from service.api.openapi import operation
+from service.metrics import DatabaseCollector
+from service.schemas import Health
+
+router = APIRouter(tags=["operations"])
+
+
+@router.get("/healthz", **operation("Check that this process answers", Health, common=()))
+async def check_health() -> Response:
+    return json_response(Health("ok"))
+
+
+@router.get(
+    "/readyz", **operation("Check that it can take work", Health, "storage_unavailable", common=())
+)
+def check_readiness(stack: TheStack) -> Response:
+    """It needs the database and the store of uploads. Without the broker, jobs only start late."""
+    with stack.database.read() as session:
+        session.execute(select(1))
+    stack.blobs.check()
+    return json_response(Health("ok"))
+
+
+@router.get("/metrics", **operation("Get metrics for Prometheus", "text/plain"))
+def get_metrics(stack: TheStack, _: Project) -> Response:
+    """Counts and times over all projects, with no names in them. Any key may read them."""
+    with stack.database.read() as session:
+        text = prometheus_client.generate_latest(DatabaseCollector(session))
+    return Response(text, media_type=prometheus_client.CONTENT_TYPE_PLAIN_0_0_4)

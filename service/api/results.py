@@ -1,0 +1,112 @@
+"""What a succeeded job gives: the model, the report and the statistics."""
+
+from pathlib import PurePosixPath
+from typing import Annotated, Literal
+from urllib.parse import quote
+
+import msgspec
+from fastapi import APIRouter, Depends, Query, Response
+from fastapi.responses import HTMLResponse, StreamingResponse
+
+from quant.errors import FewbitsError
+from quant.report import Report, TensorStatistics
+from service import jobs, results
+from service.api.http import Project, TheStack, json_response
+from service.api.openapi import operation
+from service.dashboard import render_report
+from service.schemas import ACTIVE, StatisticsPage
+from service.spreadsheet import statistics_csv
+from service.storage.tables import JobRow
+
+router = APIRouter(prefix="/v1/jobs/{id}", tags=["results"])
+
+PROBLEMS = ("not_found", "no_result")
+BINARY = "application/octet-stream"
+
+
+def _succeeded(id: str, stack: TheStack, project: Project) -> JobRow:
+    with stack.database.read() as session:
+        job = jobs.find(session, project, id)
+    if job.status in ACTIVE:
+        remedy = f"GET /v1/jobs/{job.id}?wait=30 holds until it ends."
+        raise FewbitsError("no_result", f"The job is still {job.status}. {remedy}")
+    if job.status != "succeeded":
+        cause = job.error["message"] if job.error else "It was cancelled."
+        raise FewbitsError("no_result", f"The job has no result. {cause}")
+    return job
+
+
+Succeeded = Annotated[JobRow, Depends(_succeeded)]
+
+
+def _saved_as(job: JobRow, suffix: str) -> dict[str, str]:
+    name = quote(f"{PurePosixPath(job.model_name).stem}_quantized{suffix}")
+    plain = name.replace("%", "")  # for clients that do not know the encoded form
+    return {"Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{name}"}
+
+
+@router.get("/model", **operation("Download the .tflite file", BINARY, *PROBLEMS))
+def download_model(job: Succeeded, stack: TheStack) -> Response:
+    """The ETag is the file's SHA-256."""
+    headers = {"Content-Length": str(job.bytes), "ETag": f'"{job.sha256}"'}
+    chunks = results.read_artifact(stack.database, job.id, "model")
+    return StreamingResponse(chunks, 200, headers | _saved_as(job, ".tflite"), BINARY)
+
+
+@router.get("/model.cc", **operation("Download the model as a C array", "text/x-c", *PROBLEMS))
+def download_c_source(job: Succeeded, stack: TheStack) -> Response:
+    from quant.targets import c_array  # it loads NumPy, which the API otherwise does without
+
+    chunks = results.read_artifact(stack.database, job.id, "model")
+    source = c_array.source(chunks, job.model_name)
+    return StreamingResponse(source, 200, _saved_as(job, ".cc"), "text/x-c")
+
+
+@router.get("/model.h", **operation("Download the C array's header", "text/x-c", *PROBLEMS))
+def download_c_header(job: Succeeded, stack: TheStack) -> Response:
+    """It declares the array, and gives the scales and the ops that firmware needs."""
+    from quant.targets import c_array
+
+    header = c_array.header(results.read_artifact(stack.database, job.id, "model"), job.model_name)
+    return Response(header, 200, _saved_as(job, ".h"), "text/x-c")
+
+
+@router.get("/report", **operation("Get the report", Report, *PROBLEMS))
+def get_report(
+    job: Succeeded,
+    stack: TheStack,
+    tensors: Annotated[bool, Query(description="`false` leaves `tensors` empty.")] = True,
+) -> Response:
+    report = results.read_report(stack.database, job.id, tensors)
+    return Response(report, media_type="application/json")
+
+
+@router.get("/report.html", **operation("Get the report as one HTML file", "text/html", *PROBLEMS))
+def get_html_report(job: Succeeded, stack: TheStack) -> Response:
+    report = msgspec.json.decode(results.read_report(stack.database, job.id), type=Report)
+    return HTMLResponse(render_report(report, job.model_name))
+
+
+@router.get("/statistics", **operation("List the tensors' statistics", StatisticsPage, *PROBLEMS))
+def list_statistics(
+    job: Succeeded,
+    stack: TheStack,
+    q: Annotated[str | None, Query(max_length=1000, description="Part of a name.")] = None,
+    kind: Annotated[Literal["activation", "weight"] | None, Query()] = None,
+    limit: Annotated[int, Query(ge=1, le=1000, description="The most items on a page.")] = 100,
+    cursor: Annotated[int, Query(ge=0, le=1 << 31, description="The `next` of a page.")] = 0,
+) -> Response:
+    with stack.database.read() as session:
+        found = results.read_statistics(session, job.id, q, kind, cursor, limit + 1)
+        total = results.count_statistics(session, job.id, q, kind)
+    more = str(found.popitem()[0]) if len(found) > limit else None
+    return json_response({"items": list(found.values()), "next": more, "total": total})
+
+
+@router.get("/statistics.csv", **operation("Download the statistics as CSV", "text/csv", *PROBLEMS))
+def download_statistics(job: Succeeded, stack: TheStack) -> Response:
+    """A name that a spreadsheet would run as a formula has an apostrophe before it."""
+    with stack.database.read() as session:
+        documents = results.read_statistics(session, job.id).values()
+    tensors = (msgspec.json.decode(document, type=TensorStatistics) for document in documents)
+    return Response(statistics_csv(tensors), 200, _saved_as(job, ".csv"), "text/csv")

@@ -1,0 +1,74 @@
+"""Celery's messages. They only wake workers; the queue itself is in the database.
+
+A wake-up call goes to every worker, so that none waits behind a busy worker's long job, and
+none is left for Redis to deliver again after its visibility timeout.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import kombu.exceptions
+from celery import Celery
+from kombu.common import Broadcast
+from kombu.transport import memory
+
+from service.logs import log
+from service.settings import Settings
+
+QUEUE = "fewbits"
+RUN_JOBS = "fewbits.run_jobs"
+INSPECT_UPLOADS = "fewbits.inspect_uploads"
+
+_arrived = threading.Event()
+
+
+class _SignallingChannel(memory.Channel):  # type: ignore[misc]
+    def _put_fanout(self, *args: Any, **kwargs: Any) -> None:
+        super()._put_fanout(*args, **kwargs)
+        _arrived.set()
+
+
+class EmbeddedTransport(memory.Transport):  # type: ignore[misc]
+    """kombu's memory:// transport, but it waits for a message where kombu sleeps and polls."""
+
+    Channel = _SignallingChannel
+    polling_interval = None
+
+    def drain_events(self, connection: Any, timeout: float | None = None) -> None:
+        _arrived.clear()
+        try:
+            super().drain_events(connection, timeout=0)
+        except TimeoutError:
+            _arrived.wait(timeout)
+            super().drain_events(connection, timeout=0)
+
+
+def create_celery(settings: Settings) -> Celery:
+    app = Celery("fewbits", broker=settings.broker_url, set_as_current=False)
+    app.conf.update(
+        task_queues=[Broadcast(QUEUE)],
+        task_default_queue=QUEUE,
+        task_ignore_result=True,
+        task_publish_retry=False,
+        worker_prefetch_multiplier=0,  # no limit: a full worker drops the call at once
+        worker_enable_remote_control=False,
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        broker_transport_options={"max_retries": 0, "socket_connect_timeout": 1},
+    )
+    if settings.has_embedded_broker:
+        app.conf.broker_url = "memory://localhost"  # kombu warns of a URL with no host
+        app.conf.broker_transport = f"{__name__}:{EmbeddedTransport.__name__}"
+    else:
+        app.conf.broker_transport_options |= {"socket_timeout": 2, "socket_keepalive": True}
+    return app
+
+
+def wake_workers(app: Celery, task: str) -> None:
+    try:
+        app.send_task(task, ignore_result=True)
+    except kombu.exceptions.OperationalError as error:
+        # The work is safe in the database, where the workers' sweep will find it.
+        log.warning("broker.unreachable", cause=str(error))

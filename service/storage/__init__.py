@@ -1,0 +1,1 @@
+"""Where things are kept: the database, the uploaded files and scratch folders."""
