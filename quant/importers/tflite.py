@@ -4,10 +4,49 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from quant.graph import Source
+from quant.errors import InputError
+from quant.graph import Model, Source, Tensor
+from quant.importers.constants import expand_constants
+from quant.importers.signatures import keep_signature
+from quant.plan.trained import Moves
 from quant.recipe import Recipe
+from quant.report import Finding
 from quant.tflite.reader import read_file
+from quant.trained.stored import adopt_stored_grids
 
 
 def load_tflite(path: Path, recipe: Recipe) -> Source:
-    return Source(read_file(path), "tflite", path.stat().st_size)
+    if recipe.inputs or recipe.outputs:
+        field = "inputs" if recipe.inputs else "outputs"
+        raise InputError(
+            "bad_recipe",
+            f"Recipe field {field}: it cuts TensorFlow graphs, not a .tflite. Leave it out.",
+            field,
+        )
+    model = read_file(path)
+    keep_signature(model, recipe)
+    stored_types = [tensor.dtype for tensor in _ends(model)]
+    expand_constants(model)
+    moves = Moves(recipe.strict_grids)
+    grids = adopt_stored_grids(model, moves)
+    findings = [
+        Finding(
+            code="end_read_as_float32",
+            severity="warning",
+            tensor=tensor.name,
+            message=f"{tensor.name} is {stored} in the source, and was read as the real values "
+            "that it stands for.",
+            remedy="Give data as real values. The recipe's `io` sets the result's types.",
+        )
+        for tensor, stored in zip(_ends(model), stored_types, strict=True)
+        if tensor.dtype != stored
+    ]
+    return Source(
+        model, "tflite", path.stat().st_size, grids, [*findings, *moves.findings.values()]
+    )
+
+
+def _ends(model: Model) -> list[Tensor]:
+    return [
+        t for entry in model.entries() for t in (*entry.subgraph.inputs, *entry.subgraph.outputs)
+    ]

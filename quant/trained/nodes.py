@@ -72,6 +72,12 @@ def round_trip_grid(
     )
 
 
+def moving_grid(name: str, op: str, num_bits: int, narrow: bool) -> TrainedGrid:
+    """A node that takes its range from each input, and so has no scale."""
+    none = np.zeros(0, np.float32)
+    return TrainedGrid(name, op, num_bits, narrow, none, none, none, none)
+
+
 def stored_grid(name: str, op: str, grid: Grid) -> TrainedGrid:
     """The grid of an integer tensor in a .tflite file."""
     low, high = grid.low - grid.zero_point, grid.high - grid.zero_point

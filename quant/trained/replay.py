@@ -12,6 +12,17 @@ from quant.tflite.schema import options
 
 Step = tuple[str, Array | None]  # an op, and its constant second operand
 
+_NUMPY = {
+    "MAXIMUM": np.maximum,
+    "MINIMUM": np.minimum,
+    "ADD": np.add,
+    "SUB": np.subtract,
+    "MUL": np.multiply,
+    "DIV": np.divide,
+    "FLOOR": np.floor,
+    "ROUND": np.rint,
+}
+
 
 def replay(subgraph: Subgraph) -> Subgraph:
     """A subgraph that LiteRT can run. It shares the tensors of the given one, which is kept."""
@@ -21,6 +32,15 @@ def replay(subgraph: Subgraph) -> Subgraph:
     return replace(subgraph, inputs=list(subgraph.inputs), outputs=list(subgraph.outputs), ops=ops)
 
 
+def snap(grid: TrainedGrid, values: Array) -> Array:
+    """What the fake-quant node makes of these values."""
+    result = np.array(values, np.float32)
+    for kind, operand in _steps(grid):
+        operands = [] if operand is None else [along(operand, grid.axis or 0, result.ndim)]
+        _NUMPY[kind](result, *operands, out=result)
+    return result
+
+
 def _steps(grid: TrainedGrid) -> list[Step]:
     """No two steps may be merged: float32 rounding decides which way a tie goes."""
     low, high = grid.low.astype(np.float32), grid.high.astype(np.float32)
@@ -28,7 +48,7 @@ def _steps(grid: TrainedGrid) -> list[Step]:
     to_codes: list[Step] = [("DIV", grid.scale) if grid.inverse is None else ("MUL", grid.inverse)]
     if grid.op.startswith("FakeQuant") and low.any():  # these count from the range's lower end
         to_codes = [("SUB", low * grid.scale), *to_codes, ("ADD", low)]
-    half_up: list[Step] = [("ADD", np.array([0.5])), ("FLOOR", None)]
+    half_up: list[Step] = [("ADD", np.array([0.5], np.float32)), ("FLOOR", None)]
     rounding = half_up if grid.ties == "up" else [("ROUND", None)]
     return [*clip, *to_codes, *rounding, ("MUL", grid.scale)]
 

@@ -1,0 +1,114 @@
+"""Keeps an imported model as one .tflite file, with its trained grids as JSON in the metadata."""
+
+from __future__ import annotations
+
+import hashlib
+import tempfile
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+import numpy as np
+
+from quant import __version__
+from quant.edit import clone
+from quant.errors import InputError
+from quant.graph import Source
+from quant.grid import TrainedGrid, TrainedWeights
+from quant.recipe import Recipe
+from quant.report import Finding
+from quant.tflite.reader import read_file
+from quant.tflite.writer import write
+
+_METADATA_KEY = "fewbits_import"
+
+
+@dataclass
+class _Notes:
+    """What the file format has no place for. Grids and tensors go by their positions."""
+
+    format: str
+    tflite_bytes: int
+    findings: list[Finding]
+    grids: list[TrainedGrid]
+    markers: list[int]
+    weights: list[tuple[int, int, list[float], int]]  # tensor, grid, scales, axis
+
+
+def cache_path(cache_dir: Path, model: Path, recipe: Recipe) -> Path:
+    """Named after all that decides what an import gives."""
+    files = (
+        sorted(file for file in model.rglob("*") if file.is_file()) if model.is_dir() else [model]
+    )
+    digests = []
+    for path in files:
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        digests.append((str(path.relative_to(model)), digest))
+    fields = (
+        recipe.signature,
+        recipe.inputs,
+        recipe.outputs,
+        recipe.input_shapes,
+        recipe.strict_grids,
+    )
+    key = msgspec.json.encode((digests, fields, __version__, version("tensorflow")), order="sorted")
+    return cache_dir / f"import-{hashlib.sha256(key).hexdigest()}.tflite"
+
+
+def written_size(source: Source) -> int:
+    with tempfile.TemporaryFile() as file:
+        _write(source, file, None)
+        return file.tell()
+
+
+def store(source: Source, path: Path) -> None:
+    """The file appears whole, because other jobs may be looking for it."""
+    places = {grid: index for index, grid in enumerate(source.trained_grids)}
+    markers = [places[op.options] for op in source.model.ops() if op.kind == "FAKE_QUANT"]
+    weights = [
+        (index, places[trained.node], trained.scale.tolist(), trained.axis)
+        for index, tensor in enumerate(source.model.tensors())
+        if (trained := tensor.trained)
+    ]
+    notes = _Notes(
+        source.format, source.tflite_bytes, source.findings, source.trained_grids, markers, weights
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        with (Path(folder) / path.name).open("wb") as file:
+            _write(source, file, msgspec.json.encode(notes, enc_hook=np.ndarray.tolist))
+        (Path(folder) / path.name).replace(path)
+
+
+def fetch(path: Path) -> Source | None:
+    """None if the file is absent or damaged."""
+    try:
+        model = read_file(path)
+        notes = msgspec.json.decode(model.metadata.pop(_METADATA_KEY), type=_Notes, dec_hook=_array)
+    except (OSError, InputError, KeyError, msgspec.DecodeError):
+        return None
+    markers = [op for op in model.ops() if op.kind == "FAKE_QUANT"]
+    for op, grid in zip(markers, notes.markers, strict=True):
+        op.options = notes.grids[grid]
+    tensors = model.tensors()
+    for tensor, grid, scale, axis in notes.weights:
+        tensors[tensor].trained = TrainedWeights(
+            notes.grids[grid], np.array(scale, np.float32), axis
+        )
+    return Source(model, notes.format, notes.tflite_bytes, notes.grids, notes.findings)
+
+
+def _write(source: Source, file: IO[bytes], notes: bytes | None) -> None:
+    model = replace(clone(source.model), metadata={_METADATA_KEY: notes} if notes else {})
+    for op in model.ops():
+        if op.kind == "FAKE_QUANT":
+            op.options = None
+    write(model, file)
+
+
+def _array(_: type, values: Any) -> Any:
+    array = np.array(values)
+    return array.astype(np.float32) if array.dtype.kind == "f" else array
