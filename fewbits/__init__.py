@@ -1,0 +1,61 @@
+"""Turns TensorFlow models into checked integer TFLite files."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fewbits.client import Client
+    from fewbits.library import compare, inspect, quantize
+    from fewbits.result import QualityWarning, Result
+    from quant.errors import FewbitsError, InputError
+    from quant.recipe import Recipe
+    from quant.report import Comparison, Finding, ModelSummary, Report
+    from service.schemas import Dataset, Job, Model
+
+__version__ = "0.1.0"
+__all__ = [
+    "Client",
+    "Comparison",
+    "Dataset",
+    "FewbitsError",
+    "Finding",
+    "InputError",
+    "Job",
+    "Model",
+    "ModelSummary",
+    "QualityWarning",
+    "Recipe",
+    "Report",
+    "Result",
+    "compare",
+    "inspect",
+    "quantize",
+]
+
+# Each name is imported on first use, so that the command starts at once.
+_HOMES = {
+    "fewbits.client": ("Client",),
+    "fewbits.library": ("compare", "inspect", "quantize"),
+    "fewbits.result": ("QualityWarning", "Result"),
+    "quant.errors": ("FewbitsError", "InputError"),
+    "quant.recipe": ("Recipe",),
+    "quant.report": ("Comparison", "Finding", "ModelSummary", "Report"),
+    "service.schemas": ("Dataset", "Job", "Model"),
+}
+
+if not TYPE_CHECKING:  # Type checkers would take any misspelt name for one of these.
+
+    def __getattr__(name: str) -> Any:
+        from fewbits.namesakes import own_packages
+
+        for home, names in _HOMES.items():
+            if name in names:
+                with own_packages():
+                    return globals().setdefault(name, getattr(importlib.import_module(home), name))
+        raise AttributeError(f"module 'fewbits' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,247 @@
+"""A typed client of the REST API."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import io
+import math
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, Self, TypeVar, Unpack
+from urllib.parse import quote
+
+import httpx2
+import msgspec
+
+from fewbits.files import PathLike, check_outputs, replacing, write
+from fewbits.recipes import RecipeKeywords, RecipeLike, recipe_fields
+from fewbits.result import Result
+from fewbits.staging import DataLike, ModelLike, Stage, unicode_name
+from fewbits.transport import Transport, recipe_field
+from quant.errors import FewbitsError, InputError
+from quant.report import Report
+from quant.requests import Progress
+from service.schemas import ACTIVE, Dataset, Job, JobRequest, Model, Page, Status, Summary
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+COLLECTIONS = {Model: "/v1/models", Dataset: "/v1/datasets", Job: "/v1/jobs"}
+# After this long without an event, the stream is opened again and the timeout is looked at.
+QUIET_SECONDS = 5.0
+BROKEN_STREAM = (httpx2.ReadTimeout, httpx2.ReadError, httpx2.RemoteProtocolError)
+
+Stored = TypeVar("Stored", Model, Dataset)
+
+
+class Client:
+    """A fewbits service. Use it in a `with` block, or call `close`.
+
+    `url` and `api_key` default to FEWBITS_SERVER and FEWBITS_API_KEY. A request that meets a lost
+    connection or a busy service is tried again for up to `patience` seconds.
+    """
+
+    def __init__(
+        self, url: str | None = None, api_key: str | None = None, *, patience: float = 120
+    ) -> None:
+        url = url or os.environ.get("FEWBITS_SERVER") or DEFAULT_URL
+        self._transport = Transport(url, api_key or os.environ.get("FEWBITS_API_KEY"), patience)
+        self.url = self._transport.url
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def quantize(
+        self,
+        model: ModelLike,
+        data: DataLike | None = None,
+        *,
+        eval_data: DataLike | None = None,
+        output: PathLike | None = None,
+        recipe: RecipeLike = None,
+        progress: Progress | None = None,
+        **fields: Unpack[RecipeKeywords],
+    ) -> Result:
+        """`fewbits.quantize` on the service: upload, submit, wait and download."""
+        check_outputs([output] if output else [], [model, data, eval_data, recipe])
+        job = self.start(model, data, eval_data, recipe_fields(recipe, fields), progress)
+        content = io.BytesIO()
+        self._fetch(self.wait(job, progress=progress), content)
+        if output:
+            write(output, content.getvalue())
+        return Result(content.getvalue(), self.report(job))
+
+    def start(
+        self,
+        model: ModelLike,
+        data: DataLike | None = None,
+        eval_data: DataLike | None = None,
+        recipe: RecipeLike = None,
+        progress: Progress | None = None,
+    ) -> Job:
+        """Upload what the service lacks, and submit a job."""
+        return self.submit(
+            self.upload_model(model, progress),
+            None if data is None else self.upload_dataset(data, progress),
+            eval_dataset=None if eval_data is None else self.upload_dataset(eval_data, progress),
+            recipe=recipe,
+        )
+
+    def upload_model(self, model: ModelLike, progress: Progress | None = None) -> Model:
+        """Upload a model, unless the service has the same bytes."""
+        with Stage() as stage:
+            return self._upload(Model, stage.one_file(stage.model(model)), progress)
+
+    def upload_dataset(self, data: DataLike, progress: Progress | None = None) -> Dataset:
+        """Upload samples, unless the service has the same bytes."""
+        with Stage() as stage:
+            return self._upload(Dataset, stage.one_file(stage.data(data)), progress)
+
+    def submit(
+        self,
+        model: Model | str,
+        dataset: Dataset | str | None = None,
+        *,
+        eval_dataset: Dataset | str | None = None,
+        recipe: RecipeLike = None,
+        webhook_url: str | None = None,
+        idempotency_key: str | None = None,
+        **fields: Unpack[RecipeKeywords],
+    ) -> Job:
+        """Queue a job on uploads or their ids. However often it is retried, it makes one job."""
+        request = JobRequest(
+            model_id=_id(model),
+            dataset_id=_id(dataset) if dataset else None,
+            eval_dataset_id=_id(eval_dataset) if eval_dataset else None,
+            recipe=recipe_fields(recipe, fields),
+            webhook_url=webhook_url,
+        )
+        headers = {"Idempotency-Key": idempotency_key or str(uuid.uuid4())}
+        body = msgspec.to_builtins(request)
+        return self._transport.document(Job, "POST", COLLECTIONS[Job], json=body, headers=headers)
+
+    def job(self, job: Job | str) -> Job:
+        """The job as it is now."""
+        return self._transport.document(Job, "GET", _path(job))
+
+    def jobs(
+        self, *, status: Status | None = None, model: Model | str | None = None, name: str = ""
+    ) -> Iterator[Job]:
+        """Jobs, newest first, fetched as they are needed. `name` is part of the model's name."""
+        filters = {"status": status, "model_id": model and _id(model), "q": name}
+        params = {key: value for key, value in filters.items() if value}
+        while True:
+            page = self._transport.document(Page[Job], "GET", COLLECTIONS[Job], params=params)
+            yield from page.items
+            if page.next is None:
+                return
+            params["cursor"] = page.next
+
+    def wait(
+        self, job: Job | str, *, progress: Progress | None = None, timeout: float = math.inf
+    ) -> Job:
+        """The job once it has succeeded. Raises its error if it fails, or TimeoutError."""
+        deadline = time.monotonic() + timeout
+
+        def follow(response: httpx2.Response) -> Job | None:
+            # A stream that falls silent or breaks has not failed: the next one starts afresh.
+            with contextlib.suppress(*BROKEN_STREAM):
+                for event in httpx2.EventSource(response, max_event_size=None):
+                    state = msgspec.json.decode(event.data, type=Job)
+                    if state.status not in ACTIVE:
+                        return state
+                    if progress:
+                        progress(state.progress.stage, state.progress.fraction)
+                    if time.monotonic() > deadline:
+                        break
+            return None
+
+        path, quiet = f"{_path(job)}/events", min(max(timeout, 1), QUIET_SECONDS)
+        while not (ended := self._transport.request(follow, "GET", path, timeout=quiet)):
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"The job {_id(job)} did not end within {timeout:g} s.")
+        if ended.status == "succeeded":
+            return ended
+        if ended.error is None:
+            raise FewbitsError("cancelled", f"The job {ended.id} was cancelled.")
+        kind = InputError if ended.error.bad_input else FewbitsError
+        raise kind(ended.error.code, ended.error.message, recipe_field(ended.error.field))
+
+    def cancel(self, job: Job | str) -> Job:
+        """Stop a job. One that has ended stays as it is."""
+        return self._transport.document(Job, "POST", f"{_path(job)}/cancel")
+
+    def report(self, job: Job | str) -> Report:
+        """The report of a job that has succeeded."""
+        return self._transport.document(Report, "GET", f"{_path(job)}/report")
+
+    def download(self, job: Job | str, output: PathLike) -> None:
+        """Write the job's .tflite, whole and checked against its SHA-256, or not at all."""
+        check_outputs([output])
+        with replacing(output) as file:
+            self._fetch(job if isinstance(job, Job) and job.sha256 else self.job(job), file)
+
+    def delete(self, item: Job | Model | Dataset) -> None:
+        """Remove a job with its result, or an upload. What is gone already is no error."""
+        try:
+            self._transport.request(httpx2.Response.read, "DELETE", _path(item))
+        except InputError as error:
+            if error.code != "not_found":
+                raise
+
+    def summary(self) -> Summary:
+        """Counts, durations and bytes saved."""
+        return self._transport.document(Summary, "GET", "/v1/summary")
+
+    def _upload(self, kind: type[Stored], path: Path, progress: Progress | None) -> Stored:
+        with path.open("rb") as file:
+            params = {"sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+        page = self._transport.document(Page[msgspec.Raw], "GET", COLLECTIONS[kind], params=params)
+        if page.items:
+            return msgspec.json.decode(page.items[0], type=kind)
+        with _Upload(path, progress) as upload:  # httpx2 rewinds it for each try.
+            files = {"file": (unicode_name(path.name), upload)}
+            return self._transport.document(kind, "POST", COLLECTIONS[kind], files=files)
+
+    def _fetch(self, job: Job, file: BinaryIO) -> None:
+        def save(response: httpx2.Response) -> str:
+            file.seek(0)
+            file.truncate()
+            digest = hashlib.sha256()
+            for chunk in response.iter_bytes():
+                digest.update(chunk)
+                file.write(chunk)
+            return digest.hexdigest()
+
+        if self._transport.request(save, "GET", f"{_path(job)}/model") != job.sha256:
+            raise FewbitsError("bad_download", "The file changed on its way. Download it again.")
+
+
+class _Upload(io.FileIO):
+    """A file that reports how much of it has been read."""
+
+    def __init__(self, path: Path, progress: Progress | None) -> None:
+        super().__init__(path)
+        self._size, self._progress = path.stat().st_size, progress
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        chunk = super().read(size)
+        if self._progress and chunk:
+            self._progress("upload", self.tell() / self._size)
+        return chunk
+
+
+def _id(item: Job | Model | Dataset | str) -> str:
+    return item if isinstance(item, str) else item.id
+
+
+def _path(item: Job | Model | Dataset | str) -> str:
+    return f"{COLLECTIONS.get(type(item), COLLECTIONS[Job])}/{quote(_id(item), safe='')}"

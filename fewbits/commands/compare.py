@@ -1,0 +1,38 @@
+"""`fewbits compare`."""
+
+from __future__ import annotations
+
+import argparse
+
+from fewbits.commands.quantize import DATA_HELP, MODEL_HELP
+from fewbits.files import existing
+from fewbits.terminal import progress_bar
+from quant.spawn import Child
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="FLOAT", help=f"the source: {MODEL_HELP}")
+    parser.add_argument("quantized", metavar="QUANTIZED", help="a .tflite from any tool")
+    parser.add_argument("--data", required=True, help=f"samples to measure on: {DATA_HELP}")
+    parser.add_argument("--recipe", metavar="FILE.json", help="for `preprocess` and input shapes")
+    parser.add_argument("--json", action="store_true", help="print everything, as JSON")
+    parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+
+
+def run(args: argparse.Namespace) -> int:
+    with Child() as child, progress_bar(args.quiet) as progress:
+        from fewbits.recipes import recipe_fields
+        from fewbits.summaries import print_comparison, print_json
+        from quant.child import run
+        from quant.recipe import parse_recipe
+        from quant.requests import Compare
+
+        request = Compare(
+            model=str(existing(args.model, "model")),
+            quantized=str(existing(args.quantized, "quantized model")),
+            data=str(existing(args.data, "data")),
+            recipe=parse_recipe(recipe_fields(args.recipe, {})),
+        )
+        comparison = run(request, child=child, progress=progress)
+    (print_json if args.json else print_comparison)(comparison)
+    return 0

@@ -1,0 +1,104 @@
+"""`fewbits jobs list|show|cancel|download`."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+from typing import TYPE_CHECKING
+
+from fewbits import exports
+from fewbits.summaries import print_comparison, print_json, size_text
+from fewbits.terminal import columns, progress_bar, say
+
+if TYPE_CHECKING:
+    from fewbits.client import Client
+    from service.schemas import Job
+
+HEADINGS = ("ID", "MODEL", "SCHEME", "STATUS", "SIZE", "SQNR", "CREATED")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    server_help = "default: FEWBITS_SERVER, or http://127.0.0.1:8000"
+    parser.add_argument("--server", metavar="URL", help=server_help)
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+    for action in (_list, _show, _cancel, _download):
+        command = actions.add_parser(action.__name__.lstrip("_"), help=action.__doc__)
+        command.set_defaults(action=action)
+        command.add_argument("--server", metavar="URL", default=argparse.SUPPRESS, help=server_help)
+        if action is _list:
+            command.add_argument("--status", help="queued, running, succeeded, failed, cancelled")
+            command.add_argument("--name", default="", help="part of the model's name")
+            command.add_argument("--limit", type=int, default=20, metavar="N", help="default: 20")
+        else:
+            command.add_argument("job", metavar="ID")
+        if action is _download:
+            exports.add_output_arguments(command)
+        else:
+            command.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    from fewbits.client import Client
+
+    with Client(args.server) as client:
+        status: int = args.action(client, args)
+        return status
+
+
+def _list(client: Client, args: argparse.Namespace) -> int:
+    """the newest jobs"""
+    found = client.jobs(status=args.status, name=args.name)
+    jobs = list(itertools.islice(found, max(args.limit, 0)))
+    if args.json:
+        print_json(jobs)
+    else:
+        say(*columns([HEADINGS, *map(_row, jobs)]) if jobs else ["No jobs."])
+    return 0
+
+
+def _show(client: Client, args: argparse.Namespace) -> int:
+    """a job, with its result or its error"""
+    job = client.job(args.job)
+    if args.json:
+        print_json(job)
+        return 0
+    say(*columns([HEADINGS, _row(job)]))
+    if job.error:
+        say("", job.error.message)
+    if job.status == "succeeded":
+        say("")
+        print_comparison(client.report(job))
+    return 0
+
+
+def _cancel(client: Client, args: argparse.Namespace) -> int:
+    """stop a queued or running job"""
+    job = client.cancel(args.job)
+    if args.json:
+        print_json(job)
+    else:
+        ended = "is cancelled" if job.status == "cancelled" else f"had already {job.status}"
+        say(f"The job {job.id} {ended}.")
+    return 0
+
+
+def _download(client: Client, args: argparse.Namespace) -> int:
+    """wait for a job, and write its result"""
+    exports.check(args)
+    with progress_bar() as progress:
+        job = client.wait(args.job, progress=progress)
+    client.download(job, args.output)
+    return exports.finish(args, client.report(job), job.model_name)
+
+
+def _row(job: Job) -> tuple[str, ...]:
+    running = f"{job.progress.stage} {job.progress.fraction:.0%}"
+    return (
+        job.id,
+        job.model_name,
+        job.recipe.get("scheme", "auto"),
+        running if job.status == "running" else job.verdict or job.status,
+        "" if job.bytes is None else size_text(job.bytes),
+        "" if job.sqnr_db is None else f"{job.sqnr_db:.1f} dB",
+        f"{job.created_at.astimezone():%Y-%m-%d %H:%M}",
+    )

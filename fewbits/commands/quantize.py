@@ -1,0 +1,108 @@
+"""`fewbits quantize`. The engine's process starts first, and the other imports run beside it."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fewbits import exports
+from fewbits.files import existing
+from fewbits.terminal import progress_bar, warn
+from quant.spawn import Child
+
+if TYPE_CHECKING:
+    from quant.report import Report
+
+MODEL_HELP = ".tflite, .keras, .h5, a SavedModel (folder or archive), or a frozen .pb"
+DATA_HELP = ".npy, .npz, CSV, or a folder or archive of images or .npy files"
+TARGETS = "litert, tflite-micro, ethos-u55, ethos-u85"
+WORD_FLAGS = {
+    "scheme": "auto, w8a8, w8a16, w4a8, dynamic, weight-only, float16",
+    "effort": "fast, balanced, max",
+    "target": TARGETS,
+    "io": "auto, float32, int8, uint8, int16",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument("--data", help=f"samples to calibrate on: {DATA_HELP}")
+    parser.add_argument("--eval-data", metavar="DATA", help="other samples, to measure the result")
+    parser.add_argument("--server", metavar="URL", help="run on a service, with FEWBITS_API_KEY")
+    parser.add_argument("--threads", type=int, metavar="N", help="on this machine; default: all")
+    parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+    exports.add_output_arguments(parser)
+
+    flag = parser.add_argument_group("recipe (flags override the file)").add_argument
+    flag("--recipe", metavar="FILE.json", help="a recipe file")
+    for name, words in WORD_FLAGS.items():
+        flag(f"--{name}", metavar=name[0].upper(), help=words)
+    flag("--weight-bits", type=int, metavar="N", help="2 to 8")
+    flag("--activation-bits", type=int, metavar="N", help="2 to 16")
+    switch = argparse.BooleanOptionalAction
+    flag("--narrow-range", action=switch, help="weights leave out the lowest code; default: on")
+    flag("--per-axis", action=switch, help="weights have a scale per channel; default: on")
+    flag("--min-sqnr-db", type=float, metavar="DB", help="goal: the smallest file this close")
+    flag("--min-agreement", type=float, metavar="A", help="goal: the same for top-1, 0 to 1")
+    flag("--max-bytes", type=int, metavar="N", help="goal: the best file of this size or less")
+
+
+def run(args: argparse.Namespace) -> int:
+    report = _on_service(args) if args.server is not None else _on_this_machine(args)
+    return exports.finish(args, report, Path(args.model).absolute().name)
+
+
+def _on_this_machine(args: argparse.Namespace) -> Report:
+    with Child() as child, progress_bar(args.quiet) as progress:
+        from quant.child import run
+        from quant.recipe import parse_recipe
+        from quant.requests import Quantize
+
+        request = Quantize(
+            recipe=parse_recipe(_checked_recipe(args)),
+            model=args.model,
+            data=args.data,
+            eval_data=args.eval_data,
+            output=str(args.output),
+            threads=args.threads,
+        )
+        return run(request, child=child, progress=progress)
+
+
+def _on_service(args: argparse.Namespace) -> Report:
+    from fewbits.client import Client
+
+    recipe = _checked_recipe(args)
+    with Client(args.server) as client, progress_bar(args.quiet) as progress:
+        job = client.start(args.model, args.data, args.eval_data, recipe, progress)
+        try:
+            job = client.wait(job, progress=progress)
+        except KeyboardInterrupt:
+            warn("", f"The job {job.id} goes on. `fewbits jobs` can cancel or download it.")
+            raise
+        client.download(job, args.output)
+        return client.report(job)
+
+
+def _checked_recipe(args: argparse.Namespace) -> dict[str, Any]:
+    """The recipe's fields, once every path is known to be fit for its use."""
+    from fewbits.recipes import recipe_fields
+
+    inputs = {"model": args.model, "data": args.data, "evaluation data": args.eval_data}
+    paths = [existing(path, role) for role, path in inputs.items() if path is not None]
+    exports.check(args, [*paths, args.recipe])
+    flags = vars(args)
+    changes = {name: flags[name] for name in WORD_FLAGS}
+    sections = {
+        "weights": {
+            "num_bits": args.weight_bits,
+            "narrow_range": args.narrow_range,
+            "per_axis": args.per_axis,
+        },
+        "activations": {"num_bits": args.activation_bits},
+        "goal": {name: flags[name] for name in ("min_sqnr_db", "min_agreement", "max_bytes")},
+    }
+    for section, values in sections.items():
+        changes[section] = {k: v for k, v in values.items() if v is not None} or None
+    return recipe_fields(args.recipe, changes)

@@ -1,0 +1,92 @@
+"""The engine on this machine, as Python functions."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+from pathlib import Path
+from typing import Unpack
+
+from fewbits.files import PathLike, check_outputs
+from fewbits.recipes import RecipeKeywords, RecipeLike, recipe_fields
+from fewbits.result import Result
+from fewbits.staging import DataLike, ModelLike, Stage
+from quant.child import run
+from quant.recipe import TargetName, parse_recipe
+from quant.report import Comparison, ModelSummary
+from quant.requests import Compare, InspectModel, Progress, Quantize
+from quant.spawn import Child, Launcher
+
+
+def quantize(
+    model: ModelLike,
+    data: DataLike | None = None,
+    *,
+    eval_data: DataLike | None = None,
+    output: PathLike | None = None,
+    recipe: RecipeLike = None,
+    progress: Progress | None = None,
+    threads: int | None = None,
+    **fields: Unpack[RecipeKeywords],
+) -> Result:
+    """Make a checked .tflite file, and write it to `output` if that is given.
+
+    `model` is a path, the bytes of a model file, or a Keras model. `data` and `eval_data` are each
+    a path, an array, a dict of arrays, or an iterable of samples. `recipe` is a dict or the path
+    of a JSON file, and other keywords override its fields. `progress` is called with a stage's
+    name and the finished fraction of the job.
+
+    Raises InputError when the model, the data or the recipe is at fault, else FewbitsError.
+    """
+    with _child() as child, Stage() as stage:
+        check_outputs([output] if output else [], [model, data, eval_data, recipe])
+        request = Quantize(
+            recipe=parse_recipe(recipe_fields(recipe, fields)),
+            model=str(stage.model(model)),
+            data=None if data is None else str(stage.data(data)),
+            eval_data=None if eval_data is None else str(stage.data(eval_data)),
+            output=os.fspath(output or stage.folder / "result.tflite"),
+            threads=threads,
+        )
+        report = run(request, child=child, progress=progress)
+        return Result(Path(request.output).read_bytes(), report)
+
+
+def inspect(model: ModelLike, *, target: TargetName | None = None) -> ModelSummary:
+    """What is in a model and, given a target, whether that would take it."""
+    with _child() as child, Stage() as stage:
+        recipe_fields(None, {"target": target})
+        return run(InspectModel(model=str(stage.model(model)), target=target), child=child)
+
+
+def compare(
+    model: ModelLike,
+    quantized: PathLike | bytes,
+    data: DataLike,
+    *,
+    recipe: RecipeLike = None,
+    progress: Progress | None = None,
+    **fields: Unpack[RecipeKeywords],
+) -> Comparison:
+    """Run any tool's quantized file beside its source. The recipe says how to read the data."""
+    with _child() as child, Stage() as stage:
+        request = Compare(
+            recipe=parse_recipe(recipe_fields(recipe, fields)),
+            model=str(stage.model(model)),
+            quantized=str(stage.model(quantized)),
+            data=str(stage.data(data)),
+        )
+        return run(request, child=child, progress=progress)
+
+
+def _child() -> Child:
+    return Child(_launcher(os.getpid()))
+
+
+@functools.cache
+def _launcher(process_id: int) -> Launcher:
+    """One for each process of the caller, so that only its first call waits for the imports."""
+    launcher = Launcher()
+    atexit.register(launcher.close)
+    return launcher
