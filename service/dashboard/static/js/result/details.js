@@ -1,0 +1,80 @@
+// The tables that firmware and training code need, and how the file was made.
+import { h } from "../lib/dom.js";
+import { bytes, decibels, duration, extent, percent, range, real, shape } from "../lib/format.js";
+import { badge, card, codeBlock, facts, name, pagedTable } from "../lib/widgets.js";
+
+const OUTCOMES = {
+  kept: ["good", "Kept"],
+  moved: ["warn", "Moved"],
+  float: ["plain", "Float"],
+};
+
+export function fakeQuantCard(nodes, tensorLink) {
+  const columns = [
+    ["Node", (node) => name(node.name), "grow"],
+    ["Tensor", (node) => (node.tensor ? tensorLink(node.tensor) : "–"), "grow"],
+    ["Kind", (node) => node.kind],
+    ["Bits", (node) => node.num_bits, "number"],
+    ["Narrow", (node) => (node.narrow_range ? "yes" : "no")],
+    ["Axis", (node) => node.axis ?? "–", "number"],
+    ["Scale", (node) => range(...extent(node.scales)), "number"],
+    ["Zero point", (node) => range(...extent(node.zero_points)), "number"],
+    ["Stored as", (node) => node.grid?.type ?? "–"],
+    ["Grid", (node) => badge(...OUTCOMES[node.status])],
+  ];
+  return card(
+    "Fake-quant nodes",
+    "The grids that the model was trained with, and what became of each.",
+    pagedTable("Fake-quant nodes", columns, nodes),
+  );
+}
+
+export function portsCard({ inputs, outputs }) {
+  const several = new Set(inputs.map((port) => port.signature)).size > 1;
+  const columns = [
+    ["End", (port) => (inputs.includes(port) ? "Input" : "Output")],
+    ["Name", (port) => name(several ? `${port.signature}/${port.name}` : port.name), "grow"],
+    ["Type", (port) => port.type],
+    ["Shape", (port) => shape(port.shape)],
+    // Nine digits give back the very float32.
+    ["Scale", (port) => (port.scale ? Number(port.scale.toPrecision(9)) : "–"), "number"],
+    ["Zero point", (port) => port.zero_point ?? "–", "number"],
+    ["SQNR", (port) => decibels(port.sqnr_db), "number"],
+    ["Agreement", (port) => percent(port.agreement), "number"],
+  ];
+  return card(
+    "Inputs and outputs",
+    "For an integer type, real value = scale × (code − zero point).",
+    pagedTable("Inputs and outputs", columns, [...inputs, ...outputs]),
+  );
+}
+
+export function runCard({ recipe, target, latency, stage_seconds: stages, versions }) {
+  const group = (title, pairs) => pairs.some(Boolean) && h("div", h("h3", title), facts(pairs));
+  const listed = (object, format) => Object.entries(object).map(([k, v]) => [k, format(v)]);
+  return card(
+    "How it was made",
+    "With the same model and data, this recipe makes the same file.",
+    h(
+      "div.halves",
+      codeBlock(
+        "Resolved recipe",
+        JSON.stringify(recipe, (_, value) => value ?? undefined, 2),
+      ),
+      h(
+        "div.stack",
+        group("On the target", [
+          target.tool && ["Checked with", target.tool],
+          target.arena_bytes && ["Arena", bytes(target.arena_bytes)],
+          target.flash_bytes && ["Flash", bytes(target.flash_bytes)],
+          target.max_step_difference != null && ["Steps from LiteRT", target.max_step_difference],
+          target.cpu_ops.length && ["Left on the CPU", target.cpu_ops.join(", ")],
+          ...listed(target.estimates, real),
+        ]),
+        group("Ops that XNNPACK does not run", listed(latency.off_xnnpack, String)),
+        group("Time by stage", listed(stages, duration)),
+        group("Versions", listed(versions, String)),
+      ),
+    ),
+  );
+}

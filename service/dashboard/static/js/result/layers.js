@@ -1,0 +1,103 @@
+// Where the error comes from, and the files that were tried on the way.
+import {
+  axis,
+  chart,
+  colour,
+  legend,
+  sizeAgainstQuality,
+  tooltip,
+  wholeNumber,
+} from "../lib/charts.js";
+import { h } from "../lib/dom.js";
+import { bytes, decibels, percent, plural } from "../lib/format.js";
+import { badge, card, name, pagedTable } from "../lib/widgets.js";
+
+const SERIES = ["accent", "series2", "series3", "series4"];
+const TOOLTIP_LENGTH = 60;
+
+export function layersCard(layers, tensorLink) {
+  const measured = layers.some((layer) => layer.error_share != null);
+  const schemes = [...Map.groupBy(layers, (layer) => layer.scheme)]
+    .sort((a, b) => b[1].length - a[1].length)
+    .map(([scheme, { length }], rank) => ({ scheme, length, token: SERIES[rank] ?? "faint" }));
+  const columns = [
+    ["Layer", (layer) => tensorLink(layer.name), "grow"],
+    ["Op", (layer) => layer.op],
+    ["Scheme", (layer) => layer.scheme],
+    ["Output", (layer) => [...new Set(layer.output_types)].join(", ")],
+  ];
+  if (!measured) {
+    const mix = schemes.map(({ scheme, length }) => `${plural(length, "layer")} at ${scheme}`);
+    const hint = `${mix.join(", ")}. This job did not measure the error that each one adds.`;
+    return card("Layers", hint, pagedTable("Layers", columns, layers));
+  }
+  columns.push(
+    ["SQNR alone", (layer) => decibels(layer.sqnr_db), "number"],
+    ["Share of error", (layer) => share(layer.error_share), "number"],
+  );
+  const ranked = layers.toSorted((a, b) => (b.error_share ?? -1) - (a.error_share ?? -1));
+  return card(
+    "Error by layer",
+    "An estimate of how much of the outputs' error each layer causes.",
+    errorChart(layers, new Map(schemes.map(({ scheme, token }) => [scheme, token]))),
+    legend(schemes.map((s) => [s.token, `${s.scheme}: ${plural(s.length, "layer")}`])),
+    pagedTable("Layers, worst first", columns, ranked, 6),
+  );
+}
+
+function share(fraction) {
+  const bar = h("progress", { value: fraction ?? 0, "aria-hidden": "true" });
+  return h("span.share", bar, h("span", percent(fraction)));
+}
+
+function errorChart(layers, tokens) {
+  const describe = (index) => {
+    const { name: full, op, scheme, error_share: part } = layers[index];
+    const title = full.length > TOOLTIP_LENGTH ? `…${full.slice(-TOOLTIP_LENGTH)}` : full;
+    return [title, `${op}, ${scheme}`, `${percent(part)} of the error`];
+  };
+  return chart("Share of the output error by layer; the table has the same figures", () => {
+    const colours = new Map([...tokens].map(([scheme, token]) => [scheme, colour(token)]));
+    const dataset = {
+      data: layers.map((layer, index) => ({ x: index + 1, y: 100 * layer.error_share })),
+      backgroundColor: layers.map((layer) => colours.get(layer.scheme)),
+      borderRadius: 3,
+      maxBarThickness: 40,
+      // Among hundreds of layers, a bar at its share of the width would be too thin to see.
+      barThickness: layers.length > 200 ? 3 : undefined,
+    };
+    const ends = { min: 0.5, max: layers.length + 0.5, offset: false, grid: { display: false } };
+    return {
+      type: "bar",
+      data: { datasets: [dataset] },
+      options: {
+        interaction: { mode: "nearest", axis: "x", intersect: false },
+        scales: {
+          x: axis("Layer, from input to output", wholeNumber, ends),
+          y: axis("Share of error", (value) => `${Number(value.toFixed(2))}%`),
+        },
+        plugins: { tooltip: tooltip(describe) },
+      },
+    };
+  });
+}
+
+export function trialsCard(trials) {
+  const points = trials.map((trial) => ({
+    ...trial,
+    token: trial.chosen ? "accent" : "faint",
+    tag: trial.chosen ? "chosen" : null,
+  }));
+  const label = (t) => h("span.row", name(t.label), t.chosen && badge("info", "Chosen"));
+  const columns = [
+    ["Trial", label, "grow"],
+    ["Size", (trial) => bytes(trial.bytes), "number"],
+    ["SQNR", (trial) => decibels(trial.sqnr_db), "number"],
+    ["Agreement", (trial) => percent(trial.agreement), "number"],
+  ];
+  return card(
+    "What was tried",
+    "Each point is a file that was made and run during the search.",
+    h("div.halves", sizeAgainstQuality(points), pagedTable("Trials", columns, trials, 6)),
+  );
+}

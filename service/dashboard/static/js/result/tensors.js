@@ -1,0 +1,97 @@
+// A searchable list of tensors beside the charts of the chosen one.
+import { fill, h } from "../lib/dom.js";
+import { extent, range, real, shape } from "../lib/format.js";
+import { card, facts, name, paged, select } from "../lib/widgets.js";
+import { histogramFigure, scalesFigure } from "./tensor-charts.js";
+
+const PAGE_SIZE = 10;
+const KINDS = [
+  ["", "All"],
+  ["activation", "Activations"],
+  ["weight", "Weights"],
+];
+
+/** Gives the card, and `link(name)`: a button that opens a tensor in it. */
+export function tensorBrowser(tensors, initial, onTensor) {
+  const byName = new Map(tensors.map((tensor) => [tensor.name, tensor]));
+  const [list, detail] = [h("div"), h("div.tensor")];
+  const label = "Find a tensor";
+  const search = h("input", { type: "search", placeholder: label, "aria-label": label });
+  const kind = select({ "aria-label": "Kind of tensor" }, KINDS);
+  const element = card(
+    "Tensors",
+    "The values that each float tensor took, and the grid that it was given.",
+    h("div.browser", h("div", h("div.filters", { oninput: drawList }, search, kind), list), detail),
+  );
+  let chosen = byName.get(initial) ?? tensors[0];
+
+  function drawList() {
+    const words = search.value.trim().toLowerCase();
+    const matches = tensors.filter(
+      (tensor) => tensor.kind.startsWith(kind.value) && tensor.name.toLowerCase().includes(words),
+    );
+    const draw = (shown) => h("ul.choices", shown.map(choice));
+    const start = Math.max(matches.indexOf(chosen), 0);
+    const none = h("p.hint", "No tensor has that name.");
+    fill(list, matches.length ? paged(matches, PAGE_SIZE, draw, start) : none);
+  }
+
+  function choice(tensor) {
+    function onclick({ currentTarget }) {
+      list.querySelector("[aria-current]")?.removeAttribute("aria-current");
+      currentTarget.setAttribute("aria-current", "true");
+      choose(tensor);
+    }
+    const type = h("span.hint", tensor.grid?.type ?? "float");
+    const current = tensor === chosen;
+    return h("li", h("button", { onclick, "aria-current": current }, name(tensor.name), type));
+  }
+
+  function choose(tensor) {
+    chosen = tensor;
+    fill(detail, describe(tensor));
+    onTensor?.(tensor.name);
+  }
+
+  function reveal(tensor) {
+    search.value = kind.value = "";
+    choose(tensor);
+    drawList();
+    element.scrollIntoView();
+    list.querySelector("[aria-current]").focus({ preventScroll: true });
+  }
+
+  const link = (text) =>
+    byName.has(text)
+      ? h("button.link", { onclick: () => reveal(byName.get(text)) }, name(text))
+      : name(text);
+
+  drawList();
+  if (chosen) fill(detail, describe(chosen));
+  if (byName.has(initial)) requestAnimationFrame(() => element.scrollIntoView());
+  return { element, link };
+}
+
+function describe(tensor) {
+  const { grid, histogram } = tensor;
+  const granularity = grid?.axis == null ? "per tensor" : `per axis ${grid.axis}`;
+  return [
+    h("h3", h("bdi", tensor.name)),
+    facts([
+      [tensor.kind === "weight" ? "Weight" : "Activation", shape(tensor.shape)],
+      ["Seen", range(tensor.min, tensor.max)],
+      ["Stored as", grid ? `${grid.type}, ${grid.num_bits} bits, ${granularity}` : "float"],
+      grid && ["Scale", range(...extent(grid.scales))],
+      grid && ["Zero point", range(...extent(grid.zero_points))],
+    ]),
+    histogram?.high > histogram?.low
+      ? histogramFigure(histogram, grid)
+      : h(
+          "p.hint",
+          tensor.min === tensor.max
+            ? `Every value is ${real(tensor.min)}.`
+            : "No histogram was kept.",
+        ),
+    grid?.scales.length > 1 && scalesFigure(grid.scales),
+  ];
+}

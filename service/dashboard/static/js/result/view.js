@@ -1,0 +1,26 @@
+// A report, from its verdict down to its details. It calls no API, so it also works as one file.
+import { h } from "../lib/dom.js";
+import { fakeQuantCard, portsCard, runCard } from "./details.js";
+import { findingsCard } from "./findings.js";
+import { layersCard, trialsCard } from "./layers.js";
+import { tensorBrowser } from "./tensors.js";
+import { verdictCard } from "./verdict.js";
+
+/**
+ * The dashboard adds `download` (an element), `applyRemedy(change)`, and the `tensor` to open with
+ * `onTensor(name)` to keep it in the address.
+ */
+export function resultView(report, { download, applyRemedy, tensor, onTensor } = {}) {
+  const tensors = tensorBrowser(report.tensors, tensor, onTensor);
+  return h(
+    "div.stack",
+    verdictCard(report, download),
+    findingsCard(report.findings, tensors.link, applyRemedy),
+    layersCard(report.layers, tensors.link),
+    report.trials.length > 1 && trialsCard(report.trials),
+    report.tensors.length > 0 && tensors.element,
+    report.fake_quants.length > 0 && fakeQuantCard(report.fake_quants, tensors.link),
+    portsCard(report),
+    runCard(report),
+  );
+}
