@@ -9,15 +9,17 @@ name), case.json, the ground truth, and the float model's outputs on the eval sp
 from __future__ import annotations
 
 import argparse
+import hashlib
 import json
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from benchmarks.metrics import CLASSIFYING, METRICS
 from benchmarks.runtime import Runner, float_ops, sqnr_db
@@ -92,8 +94,16 @@ class Score:
 
 
 def score(case: Case | Path | str, tflite: Path | str, threads: int = 1) -> Score:
-    """Measure a file against a case's float model, on the eval split."""
+    """Measure a file against a case's float model, on the eval split. The case remembers it."""
     case, path = case if isinstance(case, Case) else Case(Path(case)), Path(tflite)
+    memory = case.folder / "results" / f"{hashlib.sha256(path.read_bytes()).hexdigest()}.json"
+    if not memory.exists():
+        memory.parent.mkdir(exist_ok=True)
+        memory.write_text(json.dumps(asdict(_measured(case, path, threads))))
+    return Score(**json.loads(memory.read_text()))
+
+
+def _measured(case: Case, path: Path, threads: int) -> Score:
     outputs = Runner(path, threads, like=case.runner).run_all(case.samples(case.eval))
     ratios = [sqnr_db(*pair) for pair in zip(case.float_outputs, outputs, strict=True)]
     same = outputs[0].argmax(-1) == case.float_outputs[0].argmax(-1)
@@ -110,7 +120,9 @@ def score(case: Case | Path | str, tflite: Path | str, threads: int = 1) -> Scor
 
 def prepared_cases(work: Path, names: Sequence[str] = ()) -> list[Case]:
     """The cases of a work folder, the smallest model first; or those named."""
-    cases = {path.parent.name: Case(path.parent) for path in work.glob("*/float_outputs.npz")}
+    cases = {
+        path.parent.name: Case(path.parent.resolve()) for path in work.glob("*/float_outputs.npz")
+    }
     if missing := [name for name in names if name not in cases] if cases else ["cases"]:
         raise SystemExit(f"{work} has no {', '.join(missing)}. Run benchmarks.cases first.")
     return [cases[name] for name in names] or sorted(
@@ -123,6 +135,7 @@ def prepare(about: dict[str, Any], model: Path, corpus: Path, work: Path) -> Cas
     case = Case(work / about["name"])
     case.folder.mkdir(parents=True, exist_ok=True)
     (case.folder / "float_outputs.npz").unlink(missing_ok=True)
+    shutil.rmtree(case.folder / "results", ignore_errors=True)
     (case.folder / "case.json").write_text(json.dumps(about, indent=2))
     shutil.copyfile(model, case.model)
     data_keys = {end["name"]: end["data_key"] for end in about["inputs"]}
@@ -148,8 +161,6 @@ def prepare(about: dict[str, Any], model: Path, corpus: Path, work: Path) -> Cas
 
 
 def _stored(split: Path, count: int) -> dict[str, Array]:
-    from PIL import Image
-
     with np.load(split) as file:
         arrays = {key: values[:count] for key, values in file.items()}
     if "files" in arrays:
@@ -161,6 +172,8 @@ def _stored(split: Path, count: int) -> dict[str, Array]:
 def _preprocessed(values: Array, how: dict[str, Any]) -> Array:
     if "scale" not in how:
         return values
+    if size := how.get("size"):
+        values = np.stack([np.asarray(Image.fromarray(x).resize((size, size))) for x in values])
     values = values.astype(np.float32)
     values *= np.float32(how["scale"])
     values -= np.float32(how["mean"])

@@ -25,8 +25,19 @@ def pair_spearman(outputs: list[Array], truth: Array) -> float:
     """Rows 2i and 2i + 1 are a pair, and their cosine is ranked against its score."""
     from scipy.stats import spearmanr
 
-    units = outputs[0] / np.linalg.norm(outputs[0], axis=-1, keepdims=True).clip(1e-12)
+    units = _units(outputs[0])
     return float(spearmanr((units[::2] * units[1::2]).sum(-1), truth[::2]).statistic)
+
+
+def nearest_neighbour(outputs: list[Array], truth: Array) -> float:
+    """The share of embeddings whose nearest other one is of their class."""
+    cosines = _units(outputs[0]) @ _units(outputs[0]).T
+    np.fill_diagonal(cosines, -2)
+    return float(np.mean(truth[cosines.argmax(-1)] == truth))
+
+
+def _units(vectors: Array) -> Array:
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12))
 
 
 def mask_iou(outputs: list[Array], truth: Array) -> float:
@@ -65,6 +76,7 @@ METRICS: dict[str, Callable[[list[Array], Array], float]] = {
     "top-1 accuracy": top_1,
     "wake word or not, accuracy": wake_word,
     "Spearman correlation": pair_spearman,
+    "nearest-neighbour accuracy": nearest_neighbour,
     "mean person IoU": mask_iou,
     "recall of the reference box": face_recall,
 }

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from quant.grid import Array
 from quant.tflite.reader import read_file
@@ -17,9 +17,16 @@ from quant.tflite.reader import read_file
 class Runner:
     """A file's first graph, with real values going in and out whatever its own types are."""
 
-    def __init__(self, path: Path, threads: int = 1, like: Runner | None = None) -> None:
+    def __init__(
+        self, path: Path, threads: int = 1, like: Runner | None = None, xnnpack: bool = True
+    ) -> None:
         """With `like`, the inputs and outputs take that file's order: tools may reorder them."""
-        self.interpreter = Interpreter(str(path), num_threads=threads)
+        kernels = (
+            OpResolverType.AUTO if xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        )
+        self.interpreter = Interpreter(
+            str(path), num_threads=threads, experimental_op_resolver_type=kernels
+        )
         self.interpreter.allocate_tensors()
         self.inputs = self._ends("input", like.inputs if like else [])
         self.outputs = self._ends("output", like.outputs if like else [])
@@ -72,6 +79,14 @@ class Runner:
             self.interpreter.invoke()
             times.append(time.perf_counter() - start)
         return 1000 * float(np.median(times))
+
+
+def runs_without_xnnpack(path: Path, sample: Sequence[Array], like: Runner) -> bool:
+    try:
+        Runner(path, like=like, xnnpack=False).run(sample)
+    except RuntimeError:
+        return False
+    return True
 
 
 def float_ops(path: Path) -> list[str]:

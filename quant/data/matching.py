@@ -74,13 +74,13 @@ def _fitting(parts: list[Part], wanted: Input) -> list[Part]:
         return [*arrays] or parts[:1]  # reading it will say what is wrong with it
     stacks = [a for a in arrays if a.shape and wanted.fit(a.shape[1:]) is not None]
     singles = [a for a in arrays if wanted.fit(a.shape) is not None]
-    if 2 * len(singles) > len(arrays):
+    if 2 * len(singles) > len(arrays) and set(stacks) <= set(singles):
         return [*arrays]
     # Numbered files are batches of one dataset. Two keys of a .npz may be two splits instead.
     series, count = Counter(unnumbered(array.name) for array in stacks or arrays).most_common(1)[0]
     numbered = [array for array in arrays if unnumbered(array.name) == series]
     is_keyed = any(array.member and "/" not in array.name for array in numbered)
-    if count > 1 and count >= len(stacks) and (not is_keyed or count > 2):
+    if len(numbered) > 1 and count >= len(stacks) and (not is_keyed or count > 2):
         return [*numbered]
     if len(stacks) == 1:
         return [*stacks]

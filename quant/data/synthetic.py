@@ -7,8 +7,10 @@ import numpy as np
 from quant.data.arrays import Shape
 from quant.data.inputs import Input, inputs_of
 from quant.data.samples import Samples
-from quant.graph import Entry, Model
+from quant.graph import Entry, Model, Tensor
 from quant.grid import Array
+
+_OPEN_IMAGE_SIDE, _OPEN_LENGTH = 128, 32
 
 
 def synthetic_samples(model: Model, entry: Entry, count: int, seed: int = 0) -> Samples:
@@ -18,11 +20,18 @@ def synthetic_samples(model: Model, entry: Entry, count: int, seed: int = 0) -> 
     def read(index: int) -> list[Array]:
         random = np.random.default_rng([seed, index])
         return [
-            np.array(_values(wanted, tensor.shape, random), wanted.dtype, order="C")
+            np.array(_values(wanted, _roomy(tensor), random), wanted.dtype, order="C")
             for wanted, tensor in inputs
         ]
 
     return Samples(count, read)
+
+
+def _roomy(tensor: Tensor) -> Shape:
+    """An open size is declared as 1, which is too small for filters and strides."""
+    side = _OPEN_IMAGE_SIDE if len(tensor.shape) == 4 else _OPEN_LENGTH
+    sizes = enumerate(tensor.open_shape or tensor.shape)
+    return tuple(size if size >= 0 else side if axis else 1 for axis, size in sizes)
 
 
 def _values(wanted: Input, shape: Shape, random: np.random.Generator) -> Array:

@@ -264,7 +264,8 @@ def _numbers(row: Row, layout: _Layout, mark: Mark) -> list[float]:
             style = f" with the decimal mark {mark!r}, as before it" if is_number(cell) else ""
             raise _error(
                 line,
-                f"has {cell[:60]!r} in {layout.title(column)}, where a plain, finite number"
+                f"has {repr(cell[:60]) if cell else 'nothing'} in {layout.title(column)}, "
+                f"where a plain, finite number"
                 f"{style} is needed. Correct the cell, or remove the row.",
             )
         values.append(value)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from quant.data.arrays import BLOCK_BYTES, Shape, StoredArray
-from quant.data.dataset import Dataset, listing
+from quant.data.dataset import Dataset, listing, natural_order
 from quant.data.images import ImageLayout
 from quant.data.inputs import Input
 from quant.data.matching import Match
@@ -59,10 +59,11 @@ def match_tables(dataset: Dataset, inputs: list[Input]) -> Match:
 
 
 def _named_columns(names: list[str], wanted: Input, inputs: list[Input]) -> list[int]:
-    """Those called `input`, or `input_0`, `input[0]` and so on, in the file's order."""
+    """Those called `input`, or `input_0`, `input[0]` and so on, in their numbers' order."""
     others = {key.lower() for other in inputs if other is not wanted for key in other.keys}
     pattern = re.compile(rf"({'|'.join(re.escape(key.lower()) for key in wanted.keys)})\W?_?\d*\W?")
-    return [c for c, name in enumerate(names) if pattern.fullmatch(name) and name not in others]
+    found = [c for c, name in enumerate(names) if pattern.fullmatch(name) and name not in others]
+    return sorted(found, key=lambda column: natural_order(names[column]))
 
 
 def _label_column(columns: dict[str, int], more: tuple[str, ...]) -> int | None:
