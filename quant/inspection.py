@@ -17,6 +17,7 @@ from quant.graph import Model
 from quant.importers import load
 from quant.importers.formats import identify
 from quant.improve.budget import BUDGETS
+from quant.improve.ranges import input_lattices
 from quant.improve.tails import measure_profiles
 from quant.parallel import available_cores
 from quant.recipe import Recipe
@@ -115,7 +116,14 @@ def _diagnosis(
         profiles = measure_profiles(model, calls, extremes, visible, BUDGETS["balanced"], threads)
     except RunError:  # an op with no float twin, such as an integer LSTM, leaves layers unranked
         extremes, visible, profiles = {}, {}, {}
-    layers, findings = diagnose(plan, profiles, measured, refitted=False, wide_scheme="dynamic")
+    layers, findings = diagnose(
+        plan,
+        profiles,
+        input_lattices(model, calls),
+        measured,
+        refitted=False,
+        wide_scheme="dynamic",
+    )
     return layers, [*findings, *mask_constants(extremes, visible, plan.grids())]
 
 

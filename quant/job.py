@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from quant import __version__
 from quant.calibrate.statistics import shown_histograms
+from quant.calibrate.store import StatisticsCache
 from quant.check.measure import Measurement, Reference, source_does_not_run
 from quant.check.soundness import check_builtin_kernels
 from quant.check.verdict import comparison
@@ -94,8 +95,13 @@ class _Job:
             workload = open_workload(
                 self.model, recipe, request.data, request.eval_data, held_share
             )
+        cache = None
+        if request.cache_dir and request.data:
+            cache = StatisticsCache(
+                Path(request.cache_dir), [Path(request.model), Path(request.data)]
+            )
         try:
-            quantizer = Quantizer(self.model, recipe, workload.fit, self.threads, stages)
+            quantizer = Quantizer(self.model, recipe, workload.fit, self.threads, stages, cache)
         except RunError as error:
             raise source_does_not_run(error) from None
         with (
@@ -128,12 +134,13 @@ class _Job:
         layers, causes = diagnose(
             plan,
             profiles,
+            quantizer.lattices if profiles else {},
             measured,
-            refitted="refit" in candidate.methods,
+            refitted=candidate.refitted,
             wide_scheme=quantizer.target.wide_scheme,
         )
         findings += plan.findings + causes
-        findings += mask_constants(extremes, quantizer.visible(candidate.recipe), plan.grids())
+        findings += mask_constants(extremes, quantizer.visible, plan.grids())
         if candidate.factors:
             findings += equalized_channels(quantizer.profiles, candidate.factors)
         if self.request.eval_data and extremes:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 from quant.calibrate.statistics import Statistics, calibrate, ranges_by_method, visible_in
+from quant.calibrate.store import StatisticsCache
 from quant.calibrate.visible import Range
 from quant.edit import clone
 from quant.graph import Model, Tensor
@@ -27,8 +28,6 @@ from quant.stages import Stages
 from quant.targets import TARGETS
 from quant.workload import Calls
 
-METHODS = frozenset({"ranges", "equalize", "refit"})
-
 
 @dataclass
 class Candidate:
@@ -38,7 +37,7 @@ class Candidate:
     model: Model
     plan: Plan
     factors: dict[Tensor, Array] = field(default_factory=dict)  # by which channels were scaled
-    methods: frozenset[str] = frozenset()
+    refitted: bool = False
 
 
 def can_improve(model: Model, recipe: Recipe) -> bool:
@@ -59,7 +58,13 @@ class Quantizer:
     """Serves the recipes that differ from this one only in their overrides."""
 
     def __init__(
-        self, model: Model, recipe: Recipe, fit: Calls, threads: int, stages: Stages
+        self,
+        model: Model,
+        recipe: Recipe,
+        fit: Calls,
+        threads: int,
+        stages: Stages,
+        cache: StatisticsCache | None = None,
     ) -> None:
         self.recipe = recipe
         self.target = TARGETS[recipe.target]
@@ -73,16 +78,22 @@ class Quantizer:
         self.known = {tensor: visible[tensor] for tensor in gated & visible.keys()}
         self.model = best_forms(model, recipe, self.target)
         self.statistics = Statistics()
-        if uses_data(model, recipe):
+        if fit and uses_data(model, recipe):
             with stages("calibrate") as progress:
-                self.statistics = calibrate(self.model, fit, recipe, threads, progress)
+                measure = partial(calibrate, self.model, fit, recipe, threads, progress)
+                self.statistics = cache.get(self.model, recipe, measure) if cache else measure()
 
-    def visible(self, recipe: Recipe) -> dict[Tensor, Range]:
-        return visible_in(self.model, self.statistics.extremes, self.known, recipe)
+    @cached_property
+    def visible(self) -> dict[Tensor, Range]:
+        return visible_in(self.model, self.statistics.extremes, self.known, self.recipe)
+
+    @cached_property
+    def lattices(self) -> dict[Tensor, float]:
+        return input_lattices(self.model, self.fit)
 
     @cached_property
     def profiles(self) -> dict[Tensor, Profile]:
-        visible, extremes = self.visible(self.recipe), self.statistics.extremes
+        visible, extremes = self.visible, self.statistics.extremes
         return measure_profiles(self.model, self.fit, extremes, visible, self.budget, self.threads)
 
     def scaled_profiles(self, factors: dict[Tensor, Array]) -> dict[Tensor, Profile]:
@@ -102,28 +113,29 @@ class Quantizer:
 
     def plain(self, recipe: Recipe) -> Candidate:
         """Ranges by the recipe's method, and weights rounded to the nearest code."""
-        ranges = ranges_by_method(self.statistics, self.visible(recipe), recipe)
+        ranges = ranges_by_method(self.statistics, self.visible, recipe)
         return Candidate(recipe, self.model, self._plan(self.model, ranges, recipe))
 
-    def improved(self, plain: Candidate, methods: frozenset[str] = METHODS) -> Candidate:
-        recipe, profiles = plain.recipe, self.profiles
-        if recipe.activations.method != "auto":  # the user's ranges are for the tensors as they are
-            methods -= {"ranges", "equalize"}
-        ranges = ranges_by_method(self.statistics, self.visible(recipe), recipe)
-        model, factors = clone(self.model), dict[Tensor, Array]()
-        if "equalize" in methods:
-            model, factors = equalize(self.model, plain.plan, profiles)
+    def balanced(self, plain: Candidate, equalized: bool = True) -> Candidate:
+        """Channels scaled and ranges chosen by their effect on the outputs."""
+        recipe, model, factors = plain.recipe, clone(self.model), dict[Tensor, Array]()
+        ranges = ranges_by_method(self.statistics, self.visible, recipe)
+        if recipe.activations.method == "auto":  # a named method is for the tensors as they are
+            if equalized:
+                model, factors = equalize(self.model, plain.plan, self.profiles)
             profiles = self.scaled_profiles(factors)
             ranges.spans = {**ranges.spans, **{tensor: profiles[tensor].span for tensor in factors}}
-        if "ranges" in methods:
-            ranges.choose = range_chooser(model, profiles, input_lattices(model, self.fit))
-        plan = self._plan(model, ranges, recipe)
-        if "refit" in methods:
-            self._refit(model, plan, profiles)
-        return Candidate(recipe, model, plan, factors, methods)
+            ranges.choose = range_chooser(model, profiles, self.lattices)
+        return Candidate(recipe, model, self._plan(model, ranges, recipe), factors)
 
-    def _refit(self, model: Model, plan: Plan, profiles: dict[Tensor, Profile]) -> None:
-        shared = shared_filters(model)
+    def refitted(self, draft: Candidate) -> Candidate:
+        """The same ranges, with filters and biases fitted to them."""
+        model = clone(draft.model)
+        pairs = zip(draft.model.ops(), model.ops(), strict=True)
+        plan = replace(
+            draft.plan, steps={new: replace(draft.plan.steps[old]) for old, new in pairs}
+        )
+        shared, profiles = shared_filters(model), self.scaled_profiles(draft.factors)
         for entry in model.entries():
             if entry.key in self.fit and can_refit(entry.subgraph):
                 samples = self.fit[entry.key].spread(self.budget.refit_samples(entry.subgraph))
@@ -138,3 +150,4 @@ class Quantizer:
                         self.threads,
                         progress,
                     )
+        return replace(draft, model=model, plan=plan, refitted=True)

@@ -39,14 +39,16 @@ class Subset:
         return None if labels is None else labels[list(self.indices)]
 
     def joined(self, other: Subset | None, count: int) -> Subset:
-        """These samples, and enough others of the same dataset to make up the count."""
-        extra = other.spread(max(count - len(self), 0)).indices if other else ()
+        """These samples and, to make up the count, those that `other.spread` would pick last."""
+        extra = other._shuffled()[::-1][: max(count - len(self), 0)] if other else ()
         return Subset(self.samples, sorted({*self.indices, *extra}))
 
     def spread(self, count: int) -> Subset:
         """At most so many, picked at random with a fixed seed, since files are often sorted."""
-        picked = np.sort(np.random.default_rng(0).permutation(len(self))[:count])
-        return Subset(self.samples, [self.indices[position] for position in picked])
+        return Subset(self.samples, sorted(self._shuffled()[:count]))
+
+    def _shuffled(self) -> list[int]:
+        return [self.indices[place] for place in np.random.default_rng(0).permutation(len(self))]
 
 
 # Samples by signature key.
@@ -62,6 +64,9 @@ class Workload:
     check: Calls
     checked_on: CheckedOn
     findings: list[Finding]
+
+    def with_fit_samples(self, count: int) -> Calls:
+        return {key: held.joined(self.fit.get(key), count) for key, held in self.held_out.items()}
 
 
 def open_workload(

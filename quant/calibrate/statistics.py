@@ -98,8 +98,7 @@ def _over_all_steps(extremes: dict[Tensor, Extremes]) -> dict[Tensor, Extremes]:
 def visible_in(
     model: Model, extremes: Mapping[Tensor, Extremes], known: Mapping[Tensor, Range], recipe: Recipe
 ) -> dict[Tensor, Range]:
-    wide = any(part.scheme == "w8a16" for part in (recipe, *recipe.overrides))
-    reach = 2.0 if wide or (recipe.activations.num_bits or 8) > 8 else 1.0
+    reach = 2.0 if recipe.scheme == "w8a16" or (recipe.activations.num_bits or 8) > 8 else 1.0
     return {
         tensor: limits
         for subgraph in model.subgraphs

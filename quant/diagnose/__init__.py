@@ -18,13 +18,14 @@ from quant.tables import layer_rows
 def diagnose(
     plan: Plan,
     profiles: Mapping[Tensor, Profile],
+    lattices: Mapping[Tensor, float],
     measured: Measurement,
     *,
     refitted: bool,
     wide_scheme: str,
 ) -> tuple[list[Layer], list[Finding]]:
     """The layers with their shares of the error, and findings on the largest."""
-    layers, sources = layer_rows(plan), error_sources(plan, profiles, refitted)
+    layers, sources = layer_rows(plan), error_sources(plan, profiles, lattices, refitted)
     rank_layers(layers, sources, measured)
     degraded = any(map(is_degraded, measured.outputs))
     return layers, list(largest_causes(sources, profiles, plan.grids(), wide_scheme, degraded))

@@ -12,7 +12,7 @@ import numpy as np
 from quant.check.measure import Measurement, decibels
 from quant.graph import Op, Tensor
 from quant.grid import Grid
-from quant.improve.tails import Profile
+from quant.improve.tails import Profile, softmax_inputs
 from quant.plan import Plan, Step
 from quant.report import Layer
 from quant.rules import constant_filter, real_operands, rounds, scale_rule
@@ -32,15 +32,18 @@ class ErrorSource:
 
 
 def error_sources(
-    plan: Plan, profiles: Mapping[Tensor, Profile], refitted: bool
+    plan: Plan, profiles: Mapping[Tensor, Profile], lattices: Mapping[Tensor, float], refitted: bool
 ) -> list[ErrorSource]:
+    """`lattices` has the steps of the inputs that a grid can hold exactly."""
     sources: list[ErrorSource] = []
     written: set[Tensor] = set()
+    logits = softmax_inputs(plan.steps)
 
     def charge(op: Op, tensor: Tensor, grid: Grid, clips: bool = True) -> None:
-        if profile := profiles.get(tensor):
+        profile, exact = profiles.get(tensor), abs(lattices.get(tensor, 0) / grid.step - 1) < 1e-4
+        if profile and not exact:
             sources.append(ErrorSource(op, tensor, "rounding", profile.rounding_error(grid.step)))
-            if clips:
+            if clips and tensor not in logits:
                 sources.append(
                     ErrorSource(op, tensor, "clipping", profile.clipping_error(grid.range))
                 )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import tempfile
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -12,7 +11,7 @@ from typing import IO, Any
 import msgspec
 import numpy as np
 
-from quant import __version__
+from quant.cache import cache_file, storing
 from quant.edit import clone
 from quant.errors import InputError
 from quant.graph import Source
@@ -39,23 +38,10 @@ class _Notes:
 
 def cache_path(cache_dir: Path, model: Path, recipe: Recipe) -> Path:
     """Named after all that decides what an import gives."""
-    files = (
-        sorted(file for file in model.rglob("*") if file.is_file()) if model.is_dir() else [model]
+    fields = recipe.signature, recipe.inputs, recipe.outputs, recipe.input_shapes
+    return cache_file(
+        cache_dir, "import", [model], (fields, recipe.strict_grids, version("tensorflow"))
     )
-    digests = []
-    for path in files:
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        digests.append((str(path.relative_to(model)), digest))
-    fields = (
-        recipe.signature,
-        recipe.inputs,
-        recipe.outputs,
-        recipe.input_shapes,
-        recipe.strict_grids,
-    )
-    key = msgspec.json.encode((digests, fields, __version__, version("tensorflow")), order="sorted")
-    return cache_dir / f"import-{hashlib.sha256(key).hexdigest()}.tflite"
 
 
 def written_size(source: Source) -> int:
@@ -65,7 +51,6 @@ def written_size(source: Source) -> int:
 
 
 def store(source: Source, path: Path) -> None:
-    """The file appears whole, because other jobs may be looking for it."""
     places = {grid: index for index, grid in enumerate(source.trained_grids)}
     markers = [places[op.options] for op in source.model.ops() if op.kind == "FAKE_QUANT"]
     weights = [
@@ -76,11 +61,8 @@ def store(source: Source, path: Path) -> None:
     notes = _Notes(
         source.format, source.tflite_bytes, source.findings, source.trained_grids, markers, weights
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        with (Path(folder) / path.name).open("wb") as file:
-            _write(source, file, msgspec.json.encode(notes, enc_hook=np.ndarray.tolist))
-        (Path(folder) / path.name).replace(path)
+    with storing(path) as file:
+        _write(source, file, msgspec.json.encode(notes, enc_hook=np.ndarray.tolist))
 
 
 def fetch(path: Path) -> Source | None:

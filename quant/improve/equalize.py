@@ -24,12 +24,13 @@ from quant.rules import clamp_of, constant_filter, rounds
 _NORM = 16
 _ROUNDS = 12
 _MAX_FACTOR = 1e3
-WEIGHT_SHARE = 1.0
+# A weight's error repeats at every position, so it adds up faster than independent noise.
+_WEIGHT_COHERENCE = 2.0
 
 
 @dataclass
 class _Term:
-    """An error: sum of weights * (sum over sides of max(peaks * f))^2, times sum of noise / f^2.
+    """An error: sum(weights * (sum over sides of max(peaks * f))^2) * sum(noise / f^2).
 
     f is the factors of `tensor` to the `power`.
     """
@@ -141,6 +142,11 @@ class _Solver:
                 factors /= max(np.median(factors), (factors / ceiling).max())
             factors = np.clip(factors, 1 / _MAX_FACTOR, np.minimum(ceiling, _MAX_FACTOR))
             factors[fixed] = 1
+        if not fixed.any() and np.isinf(ceiling).all():  # keep the ranges familiar
+            widths = self.profiles[group[0]].high.peak + self.profiles[group[0]].low.peak
+            factors *= (
+                widths.max() / (widths * factors[places[group[0]]]).max() if widths.any() else 1
+            )
         return {t: factors[places[t]] for t in group} if np.isfinite(factors).all() else {}
 
     def _terms(self, tensor: Tensor) -> Iterator[_Term]:
@@ -185,7 +191,7 @@ class _Solver:
         depthwise = op.kind == "DEPTHWISE_CONV_2D"
         if grid.per_axis and (depthwise or absorber.power > 0):
             return None  # its scales follow the factors
-        rounding *= WEIGHT_SHARE
+        rounding *= _WEIGHT_COHERENCE
         variance = (
             source.effect.variance + (0.02 * np.maximum(source.high.peak, source.low.peak)) ** 2
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from quant.calibrate.visible import Range
 from quant.graph import Model, Tensor
-from quant.improve.tails import Profile, least_error_range
+from quant.improve.tails import Profile, least_error_range, softmax_inputs
 from quant.plan.activations import RangeChooser
 from quant.rules import rounds
 from quant.workload import Calls
@@ -21,8 +21,7 @@ def range_chooser(
     tables = {
         op.output for op in model.ops() if op.outputs and not rounds(op) and op.input(0).is_constant
     }
-    # A softmax hardly notices its top value being cut, which no gradient can tell.
-    logits = {op.input(0) for op in model.ops() if op.kind in ("SOFTMAX", "LOG_SOFTMAX")}
+    logits = softmax_inputs(model.ops())
 
     def choose(tensors: list[Tensor], span: Range, levels: int) -> Range:
         for step in (lattices[tensor] for tensor in tensors if tensor in lattices):

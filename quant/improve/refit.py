@@ -27,6 +27,7 @@ from quant.rules import MAX_RESCALE, constant_filter
 from quant.workload import Subset
 
 _MAX_COLUMNS = 4608
+_WILD = 16  # times the median squared error
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,8 @@ def _is_fittable(op: Op, step: Step, shared: set[Tensor]) -> bool:
     grid, weights = step.inputs[1], op.input(1)
     free = not (weights.trained or weights in shared or op.input(0).is_constant)
     single = weights.size == op.output.shape[-1]  # one weight per scale is exact
+    # The run-time rounding of a dynamic layer's input hides what fitting 8-bit weights gains.
+    free &= step.precision.scheme != "dynamic" or step.precision.weight_bits < 8
     return free and not single and grid is not None and not grid.block
 
 
@@ -186,13 +189,10 @@ def _fit(layer: _Layer, step: Step, exact: Array, seen: Array, budget: Budget) -
     step.inputs = [source, grid, source and bias_grid(source, grid)]
 
 
-ROBUST = 16
-
-
 def _trust(missing: Array) -> Array:
     """A weight per position. A few wild ones, such as clipped tokens, must not steer the fit."""
     sizes = np.einsum("grc,grc->r", missing, missing)
-    return np.asarray(1 / np.maximum(sizes / (ROBUST * np.median(sizes) + 1e-30), 1), np.float32)
+    return np.asarray(1 / np.maximum(sizes / (_WILD * np.median(sizes) + 1e-30), 1), np.float32)
 
 
 def _regress(weights: Array, seen: Array, missing: Array, budget: Budget) -> tuple[Array, Array]:
@@ -205,8 +205,12 @@ def _regress(weights: Array, seen: Array, missing: Array, budget: Budget) -> tup
         change = np.linalg.solve(damped(covariance, split // 4), first.mT @ missing[:, :split])
         change = change.astype(np.float32)
         predicted = rest @ change
-        fit, size = np.vdot(predicted, missing[:, split:]), np.vdot(predicted, predicted)
-        weights = weights + np.float32(np.clip(fit / size, 0, 1.5) if size > 0 else 0) * change.mT
+        # Rows of one sample are alike, so the standard error is taken over runs of rows.
+        agreement = np.einsum("grc,grc->r", predicted, missing[:, split:])
+        runs = np.array([run.sum() for run in np.array_split(agreement, min(8, len(agreement)))])
+        assured, size = runs.sum() - runs.std() * len(runs) ** 0.5, np.vdot(predicted, predicted)
+        if assured > 0 and size > 0:
+            weights = weights + np.float32(min(assured / size, 1.5)) * change.mT
     covariance += rest.mT @ rest
     return weights, damped(covariance, rows)
 

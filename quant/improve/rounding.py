@@ -19,11 +19,8 @@ def damped(covariance: Array, rows: int) -> Array:
     floor = 1e-3 * diagonal.mean(axis=1, keepdims=True) + 1e-6 * diagonal.mean() + 1e-30
     result = covariance.astype(np.float64)
     places = np.arange(columns)
-    result[:, places, places] += diagonal * (0.003 + SHRINK * columns / rows) + floor
+    result[:, places, places] += diagonal * (0.003 + 0.3 * columns / rows) + floor
     return result
-
-
-SHRINK = 0.3
 
 
 def scale_choices(bits: int, count: int) -> Array:

@@ -80,7 +80,7 @@ class _Sums:
         )
         return Effect(
             gain,
-            active + 0.01 * gain,
+            active + 0.01 * gain * active.sum() / gain.sum(),
             coherent,
             mean,
             np.maximum(square - mean**2, 1e-3 * square),

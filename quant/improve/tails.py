@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from quant.calibrate.extremes import Extremes
+from quant.calibrate.extremes import TAIL_SAMPLES, Extremes
 from quant.calibrate.visible import EVERYTHING, Range, clip_range
-from quant.graph import Model, Tensor
+from quant.graph import Model, Op, Tensor
 from quant.grid import Array
 from quant.improve.budget import Budget
 from quant.improve.sensitivity import Effect, measure_effects
@@ -18,6 +18,7 @@ from quant.workload import Calls
 
 # Fractions of a tensor's observed extremes. New samples exceed old ones, so some lie above 1.
 _FRACTIONS = np.array([0.3, 0.4, 0.5, 0.57, 0.65, 0.72, 0.8, 0.87, 0.94, 1, 1.08, 1.17, 1.3, 1.5])
+_THINNING = 0.2  # about a normal distribution's, beyond its top tenth
 _REACHES = np.array([-1.0, 0, 0.5, 1, 1.5, 2, 3, 4, 5, 6, 7, 8, 10])
 
 
@@ -40,7 +41,7 @@ class Tail:
     @classmethod
     def fit(cls, peaks: Array, samples: int, limit: float, weight: Array) -> Tail:
         limit = max(limit, 0.0)
-        peaks = np.clip(peaks[: max(2, min(len(peaks), samples // 4))].astype(float), 0, limit)
+        peaks = np.clip(peaks[: max(2, samples // 4)].astype(float), 0, limit)
         if (peaks[:3] == peaks.max()).all(axis=0).any() and len(peaks) >= 3:
             limit = float(peaks.max())  # several samples reach the very same value: it is a bound
         excess = peaks - peaks[-1]
@@ -57,12 +58,24 @@ class Tail:
         )
         return Tail(start, spread, self.share, peak, limit, self.samples, self.weight / factors**2)
 
+    @property
+    def thinning(self) -> Array:
+        """Real tails fall faster than exponentially, which only many samples can be trusted on."""
+        count = self.share * self.samples
+        return np.asarray(_THINNING * count / TAIL_SAMPLES * min(self.samples / 128, 1))
+
     def errors(self, ends: Array) -> Array:
         """Each channel's output error when cut at `ends`, which broadcast against the channels."""
         beyond = np.maximum(ends - self.start, 0) / np.maximum(self.spread, 1e-30)
         short = np.maximum(self.start - ends, 0)
         room = np.minimum(self.spread, np.maximum(self.limit - ends, 0) * 0.7)
-        fitted = self.share * np.exp(-np.minimum(beyond, 50)) * 2 * room * (room + short)
+        fitted = (
+            self.share
+            * np.exp(-np.minimum(beyond + self.thinning * beyond**2, 50))
+            * 2
+            * room
+            * (room + short)
+        )
         seen = np.maximum(self.peak - ends, 0) ** 2 / self.samples
         return np.asarray(self.weight * np.maximum(fitted + 0.5 * short**2, seen))
 
@@ -149,3 +162,8 @@ def least_error_range(profiles: list[Profile], span: Range, levels: int) -> Rang
 def _candidates(end: float, tails: list[Tail]) -> Array:
     limit = max(end, *(float(tail.limit.max()) for tail in tails))
     return np.unique(np.minimum(end * _FRACTIONS, limit))
+
+
+def softmax_inputs(ops: Iterable[Op]) -> set[Tensor]:
+    """Their tails are no guide: a softmax hardly notices a lone peak being cut."""
+    return {op.input(0) for op in ops if op.kind in ("SOFTMAX", "LOG_SOFTMAX")}

@@ -18,6 +18,7 @@ from quant.plan.boundaries import carry_integers, links_of, with_linked_spans
 from quant.plan.exact import exact_tensors
 from quant.plan.outputs import widen_mixed_outputs
 from quant.plan.precision import in_float
+from quant.plan.refine import refine
 from quant.plan.trained import Moves, unclipped
 from quant.plan.weights import FilterGrids, bias_grid, constant_grid
 from quant.recipe import Recipe
@@ -128,6 +129,8 @@ class _Planner:
             elif not filter or index == filter.source:
                 step.inputs[index] = self._grid(tensor, dtype)
         self._respect_kernel(op, step)
+        if op.outputs and op.output in self.grids.wanted:
+            refine(op, step, self.filters)
         if filter and not rule.shares_grid:
             source, weights = step.input(filter.source), step.input(filter.index)
             weights = self.filters.fitted_to_kernel(op, filter, weights, source, step.output)

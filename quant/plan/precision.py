@@ -9,6 +9,7 @@ from quant.errors import InputError
 from quant.graph import Model, Op, Subgraph
 from quant.plan import Precision
 from quant.plan.exact import exact_ops
+from quant.plan.refine import AVERAGES
 from quant.recipe import Override, Recipe
 from quant.rules import RULES, constant_filter, filter_of, real_operands, real_results
 from quant.targets import Target
@@ -24,7 +25,7 @@ def choose_precisions(model: Model, recipe: Recipe, target: Target) -> dict[Op, 
     precisions, exact = {}, exact_ops(model)
     for subgraph in model.subgraphs:
         spared = set(_spared_from_4_bits(subgraph)) if recipe.weights.num_bits is None else set()
-        wide = set(_beside_wide_grids(subgraph))
+        wide = {*_beside_wide_grids(subgraph), *_too_coarse_for_their_grids(subgraph, target)}
         for op in subgraph.ops:
             precision = _requested(recipe, overrides.get(op.layer), op in spared)
             if precision.is_integer and op in wide:
@@ -90,6 +91,21 @@ def _beside_wide_grids(subgraph: Subgraph) -> Iterator[Op]:
     for op in reversed(subgraph.ops):
         if op.kind != "FAKE_QUANT" and written.intersection(op.outputs):
             written.update(op.operands if passes_grid_on(op) else ())
+            yield op
+
+
+def _too_coarse_for_their_grids(subgraph: Subgraph, target: Target) -> Iterator[Op]:
+    """Ops whose int8 kernel would round to a grid of its own on the way to a trained one."""
+    markers = [op for op in subgraph.ops if op.kind == "FAKE_QUANT"]
+    before = {op.output: float(op.options.scale.max()) for op in markers}
+    after = {op.input(0): float(op.options.scale.max()) for op in markers}
+    for op in subgraph.ops if markers else ():
+        step, rule = after.get(op.output) if op.outputs else None, RULES.get(op.kind)
+        if not (step and rule and rule.int16_version and target.runs(op, "int16")):
+            continue
+        if op.kind in AVERAGES and before.get(op.input(0), step) != step:
+            yield op
+        if rule.output and rule.output[0] > 1.25 * step:
             yield op
 
 

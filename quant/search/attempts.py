@@ -12,7 +12,7 @@ from quant.check.measure import Measurement, Reference
 from quant.check.soundness import check_contract, not_sound
 from quant.graph import Model
 from quant.lower import lower
-from quant.quantizer import METHODS, Candidate, Quantizer
+from quant.quantizer import Candidate, Quantizer
 from quant.recipe import Recipe
 from quant.report import Trial
 from quant.runtime import RunError, scratch_file
@@ -20,7 +20,8 @@ from quant.workload import Calls, Workload
 
 # Few samples cannot tell close candidates apart, and then the fuller method is the better bet.
 _CLEAR_LOSS_DB = 1.0
-_CLEAR_MAJORITY = 0.6
+_CLEAR_MAJORITY = 0.5
+_MANY_SAMPLES = 64
 
 
 @dataclass
@@ -44,6 +45,8 @@ class Attempts(ExitStack):
         self.reference = reference
         self.workload = workload
         self.trials: list[Trial] = []
+        self.last_drafts: tuple[Candidate, Candidate] | None = None
+        self.many_samples = workload.with_fit_samples(_MANY_SAMPLES)
 
     def write(self, candidate: Candidate) -> Attempt:
         with self.quantizer.stages("lower"):
@@ -62,19 +65,28 @@ class Attempts(ExitStack):
             attempt.measurements[id(calls)] = measured
         return attempt.measurements[id(calls)]
 
+    def drafts(self, recipe: Recipe) -> tuple[Candidate, Candidate]:
+        """The plain and the balanced candidate. The last pair is kept, since both get reused."""
+        if self.last_drafts is None or self.last_drafts[0].recipe != recipe:
+            plain = self.quantizer.plain(recipe)
+            self.last_drafts = plain, self.quantizer.balanced(plain)
+        return self.last_drafts
+
     def best(self, recipe: Recipe, label: str) -> Attempt:
         """It depends only on the recipe and the data, so a report's recipe reproduces its file."""
-        plain = self.quantizer.plain(recipe)
-        best = self._tried(self.quantizer.improved(plain), label)
+        quantizer, (plain, draft) = self.quantizer, self.drafts(recipe)
+        best = self._tried(quantizer.refitted(draft), label)
         rivals = [(plain, "plain rounding")]
         if recipe.effort == "max":
-            rivals += [
-                (self.quantizer.improved(plain, METHODS - {method}), f"no {method}")
-                for method in ("equalize", "refit")
-            ]
+            unequalized = quantizer.refitted(quantizer.balanced(plain, equalized=False))
+            rivals += [(unequalized, "not equalized"), (draft, "not refitted")]
         for candidate, name in rivals:
             rival = self._tried(candidate, f"{label}, {name}")
-            if _clearly_better(*(self.measure(a, self.workload.held_out) for a in (rival, best))):
+            # A rival that really is better also wins on samples that the other was fitted to.
+            if all(
+                _clearly_better(self.measure(rival, calls), self.measure(best, calls))
+                for calls in (self.workload.held_out, self.many_samples)
+            ):
                 best = rival
         return best
 

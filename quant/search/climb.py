@@ -8,22 +8,26 @@ from collections.abc import Callable
 import numpy as np
 from msgspec.structs import replace
 
-from quant.check.measure import Measurement
+from quant.check.measure import Measurement, decibels
 from quant.check.verdict import is_degraded
 from quant.diagnose.sources import error_sources
 from quant.errors import InputError
+from quant.improve.budget import run_cost
 from quant.recipe import Goal, Recipe
 from quant.report import Finding
 from quant.search.attempts import Attempt, Attempts
 from quant.search.ladder import Rung, build_ladder
-from quant.workload import Calls
 
 # What `auto` wants of every output. Task metrics hold within a point from about here, well above
 # the line for `degraded`. int16 layers are slow, so devices settle for less.
 _AIM_DB = {"dynamic": 20.0, "w8a16": 15.0}
 _AIM_SLACK_DB = 1.0
 _MAX_GROWTH = 1.2
-_SURE_SAMPLES, _GOAL_SAMPLES = 64, 512
+_SURELY_SHORT_DB = 2.0
+_OVERSHOOT_DB = 2.0  # estimates are rough, and each further try is a whole build
+_WIDENINGS = 3
+_COSTLY = 5e8
+_GOAL_SAMPLES = 512
 _GOAL_TRIES = {"balanced": 6, "max": 8}
 
 
@@ -39,8 +43,9 @@ class Climb:
 
     def _make_ladder(self, narrow: bool) -> None:
         quantizer = self.attempts.quantizer
-        draft = quantizer.improved(quantizer.plain(self.recipe), frozenset({"ranges", "equalize"}))
-        sources = error_sources(draft.plan, quantizer.scaled_profiles(draft.factors), refitted=True)
+        draft = self.attempts.drafts(self.recipe)[1]
+        profiles = quantizer.scaled_profiles(draft.factors)
+        sources = error_sources(draft.plan, profiles, quantizer.lattices, refitted=True)
         self.rungs = build_ladder(draft.plan, sources, self.recipe, self.target, narrow)
 
     def _recipe(self, rung: int) -> Recipe:
@@ -59,51 +64,42 @@ class Climb:
         wanted = self.rungs[known].error * 10 ** (-gain_db / 10)
         return next((rung for rung in range(low, high) if self.rungs[rung].error <= wanted), high)
 
-    def _with_fit_samples(self, count: int) -> Calls:
-        workload = self.attempts.workload
-        return {
-            key: held.joined(workload.fit.get(key), count)
-            for key, held in workload.held_out.items()
-        }
-
     def widen(self) -> tuple[Attempt, list[Finding]]:
         """The recipe's own file or, if that is poor, one with the fewest wide layers."""
-        aim, workload = _AIM_DB[self.target.wide_scheme], self.attempts.workload
-        first = self.built[0] = self.attempts.best(self.recipe, self.recipe.scheme)
-        held = self.attempts.measure(first, workload.held_out)
-        few = min(map(len, workload.held_out.values())) < 16 or held.agreement is not None
-        calls = (
-            self._with_fit_samples(_SURE_SAMPLES)
-            if few and abs(held.worst_db - aim) < 4
-            else workload.held_out
-        )
+        aim = _AIM_DB[self.target.wide_scheme]
+        self._make_ladder(narrow=False)
+        calls = self.attempts.workload.held_out
 
-        def measured(rung: int) -> Measurement:
-            return self.attempts.measure(self._attempt(rung), calls)
+        def quality(rung: int) -> float:
+            return self.attempts.measure(self._attempt(rung), calls).worst_db
 
         def degraded(rung: int) -> bool:
-            return any(map(is_degraded, measured(rung).outputs))
+            return any(map(is_degraded, self.attempts.measure(self._attempt(rung), calls).outputs))
 
-        if measured(0).worst_db >= aim - _AIM_SLACK_DB and not degraded(0):
-            return first, []
-        self._make_ladder(narrow=False)
-        top, rung = len(self.rungs) - 1, 0
-        limit = self.rungs[0].weight_bytes + (_MAX_GROWTH - 1) * first.bytes
+        top = len(self.rungs) - 1
+        limit = _MAX_GROWTH * self.rungs[0].weight_bytes
         affordable = sum(step.weight_bytes <= limit for step in self.rungs) - 1
-        for tries in range(4):
-            short = aim - measured(rung).worst_db
+        rung, before = 0, decibels(1, self.rungs[0].error)
+        if before < aim - _SURELY_SHORT_DB and self._is_costly():
+            rung = self._rung_for(0, aim - before + _OVERSHOOT_DB, 0, affordable)
+        else:
+            if abs(quality(0) - aim) < _SURELY_SHORT_DB and min(map(len, calls.values())) < 16:
+                calls = self.attempts.many_samples
+            before = quality(0)
+        for tries in range(1, _WIDENINGS + 1):
+            short = aim - quality(rung)
             ceiling = top if degraded(rung) and rung >= affordable else affordable
             if rung >= ceiling or (short <= _AIM_SLACK_DB and not degraded(rung)):
                 break
-            last = tries == 3 and degraded(rung)
-            rung = (
-                top
-                if last
-                else self._rung_for(rung, max(short, 1) + 1.5 + 2 * tries, rung + 1, ceiling)
-            )
-        best = max(self.built, key=lambda built: measured(built).worst_db - (built > 0))
-        findings = [_widened(self.rungs[best], measured(0), measured(best))] if best else []
-        return self.built[best], findings
+            rung = self._rung_for(rung, max(short, 1) + _OVERSHOOT_DB * tries, rung + 1, ceiling)
+        rung = top if degraded(rung) else rung
+        self._attempt(rung)
+        best = max(self.built, key=lambda built: quality(built) - (built > 0) - 3 * degraded(built))
+        return self.built[best], [_widened(self.rungs[best], before, quality(best))] if best else []
+
+    def _is_costly(self) -> bool:
+        """Whether building a file only to see it fall short is worth avoiding."""
+        return sum(map(run_cost, self.attempts.quantizer.model.subgraphs)) > _COSTLY
 
     def reach(self, goal: Goal) -> tuple[Attempt, list[Finding]]:
         """The smallest file of the goal's quality, or else the best that the goal's size allows."""
@@ -115,7 +111,7 @@ class Climb:
                 missed.append(f"the smallest file has {size:,} bytes")
         chosen = top
         if goal.min_sqnr_db is not None or goal.min_agreement is not None:
-            calls = self._with_fit_samples(_GOAL_SAMPLES)
+            calls = self.attempts.workload.with_fit_samples(_GOAL_SAMPLES)
 
             def margin(rung: int) -> float:
                 attempt = self._attempt(rung)
@@ -185,17 +181,17 @@ def goal_margin(goal: Goal, measured: Measurement, cautious: bool) -> float:
     return min(margins, default=0.0)
 
 
-def _widened(rung: Rung, before: Measurement, after: Measurement) -> Finding:
+def _widened(rung: Rung, before: float, after: float) -> Finding:
     counts = Counter(scheme for scheme, _ in rung.changes.values())
     names = [name for name, _ in rung.changes]
     return Finding(
         code="widened",
         severity="info",
         tensor=names[0],
-        message=f"With 8 bits throughout, an output reached only {before.worst_db:.1f} dB. The "
+        message=f"With 8 bits throughout, an output gets only about {before:.0f} dB. The "
         f"{len(names)} layers that cost most accuracy, starting with {names[0]}, were widened "
         f"({', '.join(f'{count} to {scheme}' for scheme, count in counts.items())}), "
-        f"which gives {after.worst_db:.1f} dB.",
+        f"which gives {after:.1f} dB.",
         remedy="The recipe's overrides list them. For 8 bits throughout, use the scheme w8a8.",
         recipe_change={"scheme": "w8a8"},
     )

@@ -155,7 +155,8 @@ class _Ladder:
         return [(errors[root], ops) for root, ops in around.items() if root in errors]
 
     def _wide_scheme(self, op: Op) -> LayerScheme:
-        if self.target.wide_scheme != "dynamic":
+        # A loop's small steps would spend more on conversions than int16 costs.
+        if self.target.wide_scheme != "dynamic" or any(tensor.step_of for tensor in op.outputs):
             return "w8a16"
         # XNNPACK is quick at dynamic dense layers, and at convolutions only on float values.
         if op.layer[1] in ("FULLY_CONNECTED", "GATHER", "EMBEDDING_LOOKUP"):
