@@ -13,6 +13,8 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from quant.grid import Array
 from quant.tflite.reader import read_file
 
+Ends = list[dict[str, Any]]  # the interpreter's details of inputs or of outputs
+
 
 class Runner:
     """A file's first graph, with real values going in and out whatever its own types are."""
@@ -28,10 +30,10 @@ class Runner:
             str(path), num_threads=threads, experimental_op_resolver_type=kernels
         )
         self.interpreter.allocate_tensors()
-        self.inputs = self._ends("input", like.inputs if like else [])
-        self.outputs = self._ends("output", like.outputs if like else [])
+        self.inputs: Ends = self._ends("input", like.inputs if like else [])
+        self.outputs: Ends = self._ends("output", like.outputs if like else [])
 
-    def _ends(self, side: str, order: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    def _ends(self, side: str, order: Ends) -> Ends:
         """`key` is the name in the signature, if there is one."""
         keys = {}
         for signature in list(self.interpreter.get_signature_list())[:1]:

@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeAlias
 
 from fewbits.files import PathLike, existing
 from fewbits.namesakes import own_packages
-from quant.archives import check_limits
+from quant.archives import check_limits, files_below
 from quant.errors import InputError
 
 
@@ -64,9 +64,6 @@ class Stage:
         """A file as it is; a folder as a zip whose bytes follow from its names and contents."""
         if not path.is_dir():
             return path
-        with own_packages():
-            from quant.data.dataset import _files_below as files_below
-
         files = {unicode_name(name): path / name for name in files_below(path)}
         size = sum(file.stat().st_size for file in files.values())
         check_limits(len(files), size, size)

@@ -1,9 +1,10 @@
-"""Tells zip and tar archives by their content, and unpacks them within limits."""
+"""Tells zip and tar archives by their content, unpacks them within limits, and lists folders."""
 
 from __future__ import annotations
 
 import errno
 import lzma
+import os
 import re
 import shutil
 import stat
@@ -81,6 +82,31 @@ def zip_members(path: Path) -> dict[str, zipfile.ZipInfo]:
             raise InputError("bad_archive", "The archive has a password. Pack it without one.")
         members[name] = entry
     return members
+
+
+def files_below(folder: Path) -> list[str]:
+    """A folder's files by relative path, less the stray ones.
+
+    Links are followed, as datasets are often made of them, but to no folder twice.
+    """
+    files: list[str] = []
+    seen: set[Path] = set()
+    for parent, folders, names in os.walk(folder, followlinks=True, onerror=_unreadable):
+        if (real := Path(parent).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders.sort()
+        for path in (Path(parent, name) for name in names):
+            relative = path.relative_to(folder).as_posix()
+            if not is_stray(relative) and path.is_file():
+                files.append(relative)
+        check_limits(len(files) + len(seen), 0, 0)
+    return sorted(files)
+
+
+def _unreadable(error: OSError) -> None:
+    raise InputError("bad_data", f"The folder {error.filename!r} cannot be read: {error.strerror}.")
 
 
 def check_limits(entries: int, unpacked_bytes: int, packed_bytes: int) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -112,7 +111,7 @@ def _add_npz(dataset: Dataset, path: Path, prefix: str) -> bool:
 
 
 def _add_folder(dataset: Dataset, folder: Path) -> None:
-    for relative in _files_below(folder):
+    for relative in archives.files_below(folder):
         path = folder / relative
         suffix, start = path.suffix.lower(), head(path)
         name = relative[: len(relative) - len(suffix)]
@@ -124,25 +123,3 @@ def _add_folder(dataset: Dataset, folder: Path) -> None:
             _add_npz(dataset, path, f"{name}/")
         elif suffix in (".csv", ".tsv"):
             dataset.tables[name] = path
-
-
-def _files_below(folder: Path) -> list[str]:
-    """Links are followed, as datasets are often made of them, but to no folder twice."""
-    files: list[str] = []
-    seen: set[Path] = set()
-    for parent, folders, names in os.walk(folder, followlinks=True, onerror=_unreadable):
-        if (real := Path(parent).resolve()) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders.sort()
-        for path in (Path(parent, name) for name in names):
-            relative = path.relative_to(folder).as_posix()
-            if not archives.is_stray(relative) and path.is_file():
-                files.append(relative)
-        archives.check_limits(len(files) + len(seen), 0, 0)
-    return sorted(files)
-
-
-def _unreadable(error: OSError) -> None:
-    raise InputError("bad_data", f"The folder {error.filename!r} cannot be read: {error.strerror}.")

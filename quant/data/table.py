@@ -180,7 +180,9 @@ def _layout(path: Path) -> _Layout:
         if kinds[line] == usual:
             break
         if len(cells) > numeric[-1] and not any(kinds[line][column] for column in numeric):
-            headers.append([re.sub(r"^#\s*", "", cells[0]), *cells[1:]])
+            # np.savetxt starts a header with "# ", which a space would part from the first name.
+            names = cells[1:] if delimiter == " " and cells[0] == "#" else cells
+            headers.append([re.sub(r"^#\s+", "", name) for name in names])
             layout.first_line = line + 1
     if headers:  # a title may be as wide as the header, and a line of units may follow it
         layout.header = max(headers, key=lambda names: len(set(filter(str.isidentifier, names))))

@@ -18,7 +18,7 @@ from quant.data.table import Table, read_table
 from quant.errors import InputError
 
 # Columns that are left out if, and only if, the input has no room for them.
-_BOOKKEEPING = re.compile(r"|unnamed: \d+|id|index|row|date|time|timestamp|datetime")
+_BOOKKEEPING = re.compile(r"|#|unnamed: \d+|id|index|row|date|time|timestamp|datetime")
 _OUTCOMES = ("class", "target")
 
 
