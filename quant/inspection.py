@@ -26,6 +26,7 @@ from quant.requests import Compare, InspectModel, Progress
 from quant.resolve import is_integer
 from quant.runtime import RunError
 from quant.stages import Stages
+from quant.targets import TARGETS, Target
 from quant.tflite.reader import read_file
 from quant.workload import Calls, open_workload
 
@@ -43,7 +44,8 @@ def inspect_model(request: InspectModel) -> ModelSummary:
         if t.is_constant and _is_real(t.dtype, bool(t.grid))
     }
     files = [path] if path.is_file() else [file for file in path.rglob("*") if file.is_file()]
-    refusals = violations(model)
+    file = path if source.format == "tflite" else None
+    fit, noted = _target_fit(file, model, TARGETS[request.target]) if request.target else (None, [])
     return ModelSummary(
         format=source.format,
         bytes=sum(file.stat().st_size for file in files),
@@ -54,11 +56,19 @@ def inspect_model(request: InspectModel) -> ModelSummary:
         parameters=sum(weights.values()),
         fake_quants=len(source.trained_grids),
         quantized=any(tensor.grid for tensor in model.tensors()),
-        findings=source.findings + _broken_contract(model),
-        target=TargetFit(target=request.target, accepted=not refusals, refusals=refusals)
-        if request.target
-        else None,
+        findings=source.findings + _broken_contract(model) + noted,
+        target=fit,
     )
+
+
+def _target_fit(file: Path | None, model: Model, target: Target) -> tuple[TargetFit, list[Finding]]:
+    if not target.is_device:
+        refusals = violations(model)
+        return TargetFit(target=target.name, accepted=not refusals, refusals=refusals), []
+    from quant.targets.judge import judge_unseen
+
+    judgement = judge_unseen(file, model, target)
+    return judgement.fit, judgement.findings
 
 
 def _is_real(dtype: str, quantized: bool) -> bool:

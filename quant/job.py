@@ -104,6 +104,10 @@ class _Job:
             quantizer = Quantizer(self.model, recipe, workload.fit, self.threads, stages, cache)
         except RunError as error:
             raise source_does_not_run(error) from None
+        if quantizer.target.is_device:
+            from quant.targets import admit
+
+            admit.refuse_early(quantizer.model, recipe)
         with (
             Reference(self.source.model, self.threads) as reference,
             Attempts(quantizer, reference, workload) as attempts,
@@ -113,6 +117,9 @@ class _Job:
             with stages("check"):
                 check_builtin_kernels(chosen.path, chosen.quantized, workload.check)
                 fit = TargetFit(target=recipe.target, accepted=True)
+                if quantizer.target.is_device:
+                    fit, noted = admit.admit(chosen.path, chosen.quantized, recipe, workload.check)
+                    findings += noted
                 shutil.copyfile(chosen.path, output)
         if chosen.trial:
             chosen.trial.chosen = True

@@ -131,6 +131,11 @@ class Recipe(Section, frozen=True):
     def ends(self) -> Io:
         return self.io if isinstance(self.io, Io) else Io(input=self.io, output=self.io)
 
+    def scheme_of(self, layer: tuple[str, str]) -> str:
+        return next(
+            (row.scheme for row in reversed(self.overrides) if row.fits(layer)), self.scheme
+        )
+
 
 def parse_recipe(fields: Mapping[str, Any]) -> Recipe:
     """Validate decoded JSON. The error names the field and suggests the nearest valid word."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from quant.edit import clone, expand
 from quant.graph import Model, Op
 from quant.passes import equivalents, substitute
+from quant.passes.devices import fit_device
 from quant.passes.layer_norm import rewrite_norms
 from quant.recipe import Recipe
 from quant.rules import RULES
@@ -50,4 +51,6 @@ def best_forms(model: Model, recipe: Recipe, target: Target) -> Model:
             substitute.open_swish_gates(subgraph)
             rewrite_norms(subgraph, lambda op: target.runs(op, dtype))
         expand(subgraph, where_it_runs(equivalents.reciprocals(subgraph)))
+        if target.is_device:
+            fit_device(subgraph, recipe, target, dtype)
     return model

@@ -49,11 +49,13 @@ def fold_padding(subgraph: Subgraph) -> None:
 def same_padding(op: Op, shape: tuple[int, ...]) -> list[list[int]]:
     """The rows and the columns that SAME adds before and after an input of this shape."""
     strides = op.options.strideH, op.options.strideW
-    dilations = op.options.dilationHFactor, op.options.dilationWFactor
+    if "POOL" in op.kind:
+        window, dilations = (op.options.filterHeight, op.options.filterWidth), (1, 1)
+    else:
+        window = op.input(1).shape[1], op.input(1).shape[2]
+        dilations = op.options.dilationHFactor, op.options.dilationWFactor
     amounts = []
-    for size, taps, stride, dilation in zip(
-        shape[1:3], op.input(1).shape[1:3], strides, dilations, strict=True
-    ):
+    for size, taps, stride, dilation in zip(shape[1:3], window, strides, dilations, strict=True):
         total = max((-(-size // stride) - 1) * stride + (taps - 1) * dilation + 1 - size, 0)
         amounts.append([total // 2, total - total // 2])
     return amounts

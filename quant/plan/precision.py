@@ -133,7 +133,9 @@ def supported(op: Op, precision: Precision, target: Target) -> Precision:
     wide = precision.dtype == "int16"
     if (wide and rule.int16_version is None) or not target.runs(op, precision.dtype):
         reason = f"it has no {precision.dtype} kernel on {target.name}"
-        if wide and not target.runs(op, "float32") and target.runs(op, "int8"):
+        # In float, a device would have to hold the op's constants at four times the size.
+        costly = target.is_device and any(t.is_constant and t.size > 1 for t in real_operands(op))
+        if wide and (costly or not target.runs(op, "float32")) and target.runs(op, "int8"):
             return replace(precision, scheme="w8a8", activation_bits=8, reason=reason)
         if wide and op.kind == "EMBEDDING_LOOKUP":
             return replace(precision, scheme="w8a8", activation_bits=8)

@@ -18,7 +18,7 @@ from ai_edge_litert import schema_py_generated as generated
 from quant.errors import InputError
 from quant.graph import Model, Op, Signature, Subgraph, Tensor
 from quant.grid import STORAGE_BITS, Array, Grid
-from quant.tflite.schema import OP_CODES, OPAQUE_TYPES, PACKED_BITS, TYPE_CODES, numpy_type
+from quant.tflite.schema import OP_CODES, OPAQUE_TYPES, PACKED_BITS, TYPE_CODES, default_options, numpy_type
 
 MAX_TENSORS = 500_000
 MAX_RANK = 16
@@ -46,6 +46,12 @@ def subgraph_ends(content: bytes | mmap.mmap, index: int) -> tuple[list[int], li
     """The numbers by which an interpreter knows a subgraph's inputs and outputs."""
     table = generated.Model.GetRootAs(content, 0).Subgraphs(index)
     return _integers(table.InputsAsNumpy()), _integers(table.OutputsAsNumpy())
+
+
+def has_outside_buffers(path: Path) -> bool:
+    """Whether any weights follow the flatbuffer, and are found by their offset in the file."""
+    root = generated.Model.GetRootAs(map_file(path), 0)
+    return any(root.Buffers(index).Offset() > 1 for index in range(root.BuffersLength()))
 
 
 def release_pages(values_read: int) -> None:
@@ -214,7 +220,7 @@ class _Reader:
             _OP_NAMES[number],
             [None if index == -1 else tensors[index] for index in _integers(op.inputs)],
             [tensors[index] for index in _integers(op.outputs)],
-            op.builtinOptions or op.builtinOptions2,
+            op.builtinOptions or op.builtinOptions2 or default_options(_OP_NAMES[number]),
             _text(code.customCode) if number == OP_CODES["CUSTOM"] else None,
             None if custom_options is None else bytes(custom_options),
             [tensors[index] for index in _integers(op.intermediates)],
