@@ -50,8 +50,8 @@ def can_improve(model: Model, recipe: Recipe) -> bool:
 
 
 def uses_data(model: Model, recipe: Recipe) -> bool:
-    integer = any(part.scheme in INTEGER_SCHEMES for part in (recipe, *recipe.overrides))
-    return integer or can_improve(model, recipe)
+    schemes = {recipe.scheme, *(override.scheme for override in recipe.overrides)}
+    return not schemes.isdisjoint(INTEGER_SCHEMES) or can_improve(model, recipe)
 
 
 class Quantizer:

@@ -30,7 +30,7 @@ _WEIGHT_COHERENCE = 2.0
 
 @dataclass
 class _Term:
-    """An error: sum(weights * (sum over sides of max(peaks * f))^2) * sum(noise / f^2).
+    """The error sum(weights * (the sides' max(peaks * f), added)^2) * sum(noise / f^2).
 
     f is the factors of `tensor` to the `power`.
     """

@@ -95,9 +95,12 @@ def _matrix_product(op: Op, g: Array, y: Array, xs: list[Array]) -> list[Array |
 
 def _pool(op: Op, g: Array, y: Array, xs: list[Array]) -> list[Array | None]:
     window, result = Window.of(op, xs[0].shape, g.shape), np.zeros_like(xs[0])
+    left = g.copy()  # of equal maxima, the first takes the gradient
     for _, _, fine, coarse in window.overlaps():
         if op.kind == "MAX_POOL_2D":
-            result[fine] += g[coarse] * (xs[0][fine] == y[coarse])
+            claimed = left[coarse] * (xs[0][fine] == y[coarse])
+            result[fine] += claimed
+            left[coarse] -= claimed
         else:
             result[fine] += g[coarse] / (window.taps[0] * window.taps[1])
     return [result]

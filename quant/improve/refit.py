@@ -147,7 +147,8 @@ def _positions(op: Op, samples: int, profile: Profile | None, budget: Budget) ->
         return np.sort(random.choice(each * samples, count, replace=False))
     # Evenly spaced draws take a position as often as its share says, give or take one.
     ladder = np.cumsum(np.tile(shares + 0.2 / each, samples))
-    return np.searchsorted(ladder, (np.arange(count) + random.random(count)) * ladder[-1] / count)
+    draws = (np.arange(count) + random.random(count)) * ladder[-1] / count
+    return np.asarray(np.searchsorted(ladder, draws))
 
 
 def _float_patches(

@@ -64,9 +64,10 @@ class _Sums:
     def add(self, other: _Sums) -> None:
         self.channels += other.channels
         self.clipping += other.clipping
-        same = self.profile is not None and other.profile is not None
-        same = same and np.shape(self.profile) == np.shape(other.profile)
-        self.profile = np.add(self.profile, other.profile) if same else None  # type: ignore[arg-type]
+        if self.profile is None or other.profile is None or len(self.profile) != len(other.profile):
+            self.profile = None
+        else:
+            self.profile += other.profile
         self.weight += other.weight
         self.positions = max(self.positions, other.positions)
 
@@ -153,7 +154,7 @@ def _backpropagate(
             gradient = (
                 gradients.pop(tensor) if tensor in gradients else np.zeros_like(values[tensor])
             )
-            passed.append(_through_clamp(op, gradient, values[tensor]))
+            passed.append(through_clamp(op, gradient, values[tensor]))
             if tensor.is_float and gradient.size:
                 found[tensor] = _sums(tensor, values[tensor], gradient, passed[-1], seed)
         if op.kind == "SOFTMAX" and op.output in energies and op.input(0) in values:
@@ -171,7 +172,7 @@ def _backpropagate(
     return found
 
 
-def _through_clamp(op: Op, gradient: Array, result: Array) -> Array:
+def through_clamp(op: Op, gradient: Array, result: Array) -> Array:
     low, high = clamp_of(op)
     if low == -np.inf:
         return gradient
