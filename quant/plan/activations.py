@@ -46,9 +46,9 @@ class ActivationGrids:
         ranges: Ranges,
         moves: Moves,
         narrow: bool,
-        scales_tanh: bool,
+        on_device: bool,
     ) -> None:
-        self.scales_tanh = scales_tanh
+        self.on_device = on_device
         self.ranges = ranges
         self.narrow = narrow
         self.groups = Groups()
@@ -106,12 +106,15 @@ class ActivationGrids:
             self._share(op, inputs, outputs)
         elif rule.clamp and inputs and op.input(0) in self.sole and not self._is_fixed(inputs[0]):
             self.groups.join(inputs[0], outputs[0])
+        elif op.kind in ("EQUAL", "NOT_EQUAL") and self.on_device and len(inputs) == 2:
+            if not any(map(self._is_fixed, inputs)):  # one grid keeps equal values equal
+                self.groups.join(*inputs)
         elif op.kind == "FULLY_CONNECTED" and not op.input(1).is_constant:
             self.symmetric.add((op.input(1), dtype))
 
     def _is_faint_tanh(self, op: Op, dtype: str) -> bool:
         """LiteRT's int8 TANH is a table, for any grid. Results near zero need a finer one."""
-        if op.kind != "TANH" or dtype != "int8" or not self.scales_tanh:
+        if op.kind != "TANH" or dtype != "int8" or self.on_device:
             return False
         span = self.ranges.of(op.output)
         return span is not None and max(-span[0], span[1]) < 0.5

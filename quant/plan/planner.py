@@ -81,9 +81,9 @@ class _Planner:
         """Plan every op. One that turns float unties its tensors, so then all are planned again."""
         while True:
             narrow = self.recipe.activations.narrow_range
-            scales_tanh = self.filters.target.name == "litert"
+            on_device = self.filters.target.is_device
             self.grids = ActivationGrids(
-                self.subgraph, self.precisions, self.ranges, self.filters.moves, narrow, scales_tanh
+                self.subgraph, self.precisions, self.ranges, self.filters.moves, narrow, on_device
             )
             steps = self._steps()
             for _ in self.subgraph.ops:  # a coarser grid changes the ops that share it
