@@ -15,7 +15,7 @@ from quant.plan import Plan, Step
 from quant.plan.trained import unclipped
 from quant.rules import RULES, clamp_of, filter_of, scalar_operand
 from quant.tflite.reader import release_pages
-from quant.tflite.schema import TYPE_CODES
+from quant.tflite.schema import TYPE_CODES, options
 from quant.versions import operator_version
 
 # It would be stale: runtimes go by the operator versions.
@@ -47,6 +47,7 @@ class Lowering:
     def __init__(self, subgraph: Subgraph, ends: dict[Tensor, Grid], codes: Codes) -> None:
         self.source = subgraph
         self.ends = ends
+        self.is_trained = any(op.kind == "FAKE_QUANT" for op in subgraph.ops)
         self.codes = codes  # shared between subgraphs, so that shared weights are stored once
         self.ops: list[Op] = []
         self.native: dict[Tensor, Tensor] = {}
@@ -67,7 +68,7 @@ class Lowering:
             self._like(tensor, unclipped(grid) if grid and not keeps_codes else grid)
             for tensor, grid in zip(op.outputs, step.outputs, strict=True)
         ]
-        self._emit(replace(op, inputs=inputs, outputs=results, options=_options(op, step)))
+        self._append(replace(op, inputs=inputs, outputs=results, options=_options(op, step)))
         for tensor, result, grid in zip(op.outputs, results, step.outputs, strict=True):
             self.native[tensor] = self._convert(result, grid)
 
@@ -141,14 +142,14 @@ class Lowering:
             self.forms[tensor, "float16"] = self._conversion("DEQUANTIZE", half, None)
         return self.forms[tensor, "float16"]
 
-    def _emit(self, op: Op) -> Tensor:
+    def _append(self, op: Op) -> Op:
         op.version = operator_version(op)
         self.ops.append(op)
-        return op.outputs[0] if op.outputs else op.input(0)
+        return op
 
     def _conversion(self, kind: str, tensor: Tensor, grid: Grid | None) -> Tensor:
         result = Tensor(tensor.name, tensor.shape, open_shape=tensor.open_shape)
-        return self._emit(Op(kind, [tensor], [self._like(result, grid)]))
+        return self._append(Op(kind, [tensor], [self._like(result, grid)])).output
 
     def _convert(self, tensor: Tensor, grid: Grid | None) -> Tensor:
         have = tensor.grid
@@ -159,7 +160,7 @@ class Lowering:
         if have and {have.dtype, grid.dtype} == {"uint8", "int16"}:
             return self._convert(self._convert(tensor, None), grid)
         if not _is_narrow(grid) or (have and _within(have, grid)):
-            return self._conversion("QUANTIZE", tensor, grid)
+            return self._rescale(tensor, grid)
         # Saturation clips at the bottom of one grid and then at the top of the other.
         tensor = self._convert(tensor, unclipped(grid))
         if grid.dtype == "int8":
@@ -167,6 +168,18 @@ class Lowering:
         tensor = self._clamp(tensor, *grid.range)
         tensor.grid = grid
         return tensor
+
+    def _rescale(self, tensor: Tensor, grid: Grid) -> Tensor:
+        """QUANTIZE rounds its factor to 1/256 or its result twice, which a trained grid shows."""
+        have = tensor.grid
+        factor = have.step / grid.step if have and have.dtype == grid.dtype != "uint8" else 1.0
+        if not self.is_trained or abs(factor - round(factor)) < 1e-5 * factor or factor > 1e4:
+            return self._conversion("QUANTIZE", tensor, grid)
+        code = (code_limits(grid.dtype)[1] + 1) // 2
+        one = Tensor.constant(f"{tensor.name}/one", code, grid.dtype)
+        one.grid = Grid.full(grid.dtype, 1 / code)
+        result = self._like(replace(tensor, data=None), grid)
+        return self._append(Op("MUL", [tensor, one], [result], options("Mul"))).output
 
     def _clamp(self, tensor: Tensor, low: float, high: float) -> Tensor:
         """Clip to real bounds, unless the tensor's grid already ends there."""
@@ -183,7 +196,7 @@ class Lowering:
         assert tensor.grid is not None
         bound = Tensor.constant(f"{tensor.name}/bound", tensor.grid.zero + steps, tensor.dtype)
         bound.grid = tensor.grid
-        return self._emit(Op(kind, [tensor, bound], [replace(tensor)]))
+        return self._append(Op(kind, [tensor, bound], [replace(tensor)])).output
 
 
 def _needs_no_bound(op: Op, grids: list[Grid | None]) -> Tensor | None:

@@ -51,7 +51,8 @@ def can_improve(model: Model, recipe: Recipe) -> bool:
 
 def uses_data(model: Model, recipe: Recipe) -> bool:
     schemes = {recipe.scheme, *(override.scheme for override in recipe.overrides)}
-    return not schemes.isdisjoint(INTEGER_SCHEMES) or can_improve(model, recipe)
+    integer_ends = {recipe.ends.input, recipe.ends.output} != {"float32"}
+    return not schemes.isdisjoint(INTEGER_SCHEMES) or integer_ends or can_improve(model, recipe)
 
 
 class Quantizer:

@@ -29,6 +29,7 @@ Kernels = Literal["xnnpack", "builtin", "reference"]
 MAX_PACKED_BYTES = 1 << 30
 LARGE_MODEL_BYTES = 600 << 20
 
+_WHOLE_MODEL = -1  # as a subgraph to allocate, which also applies XNNPACK
 _RESOLVERS = {
     "xnnpack": OpResolverType.AUTO,
     "builtin": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
@@ -65,12 +66,17 @@ class Session:
             self.interpreter = Interpreter(
                 **where, num_threads=1, experimental_op_resolver_type=_RESOLVERS[kernels]
             )
-            self.interpreter.allocate_tensors()
+            # The public methods gather every tensor's details, which costs more than a small run.
+            self.native = self.interpreter._interpreter
+            self.inputs = self.native.InputIndices().tolist()
+            # An open size is declared as 1, which may be too small to allocate for.
+            self.waiting = not subgraph and any(
+                -1 in self.native.TensorSizeSignature(index, 0)[1:] for index in self.inputs
+            )
+            if not self.waiting:
+                self.native.AllocateTensors(_WHOLE_MODEL)
         except (RuntimeError, ValueError) as error:
             raise RunError(error) from None
-        # The public methods gather every tensor's details, which costs more than a small run.
-        self.native = self.interpreter._interpreter
-        self.inputs = self.native.InputIndices().tolist()
         self.outputs = self.native.OutputIndices().tolist()
         if subgraph:
             content = source if isinstance(source, bytes) else map_file(source)
@@ -107,7 +113,8 @@ class Session:
                 self.native.ResizeInputTensor(
                     index, np.array(shape, np.int32), False, self.subgraph
                 )
-            self.native.AllocateTensors(self.subgraph)
+            self.native.AllocateTensors(_WHOLE_MODEL if self.waiting else self.subgraph)
+            self.waiting = False
             self.shapes = shapes
 
     def ops_off_xnnpack(self) -> dict[str, int]:

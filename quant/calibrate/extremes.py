@@ -72,7 +72,9 @@ def table_extremes(subgraph: Subgraph, seen: Mapping[Tensor, Extremes]) -> dict[
             width = old.highs.shape[1]
             by_rows = table.shape[-1] == width and getattr(op.options, "axis", 0) == 0
             rows = table.reshape(-1, width if by_rows and table.ndim > 1 else 1)
-            lows, highs = (np.broadcast_to(ends, old.highs.shape) for ends in (rows.min(0), rows.max(0)))
+            lows, highs = (
+                np.broadcast_to(ends, old.highs.shape) for ends in (rows.min(0), rows.max(0))
+            )
             found[op.output] = replace(old, lows=lows, highs=highs)
             release_pages(table.size)
     return found
@@ -95,6 +97,9 @@ class _Probe:
         self.axes: dict[tuple[int, ...], Tensor] = {}
         pairs = list(zip(self.tensors, self.widths, strict=True))
         self.inputs = list(subgraph.inputs)
+        # Around a custom op, a tensor of unknown shape is declared as a scalar.
+        has_custom = any(op.kind == "CUSTOM" for op in subgraph.ops)
+        self.shapeless = {tensor for tensor in self.tensors if has_custom and not tensor.shape}
         self.outputs = [self._extreme(kind, *pair) for kind in ("MIN", "MAX") for pair in pairs]
         softmaxes = [op.input(0) for op in subgraph.ops if op.kind == "SOFTMAX"]
         self.peaked = [tensor for tensor in dict.fromkeys(softmaxes) if tensor in self.tensors]
@@ -103,6 +108,11 @@ class _Probe:
             self.outputs.append(self._reduce("MIN", tensor, peaks, tuple(range(len(peaks.shape)))))
 
     def _extreme(self, kind: str, tensor: Tensor, width: int) -> Tensor:
+        if tensor in self.shapeless:
+            flat = Tensor("", (1,), open_shape=(-1,))
+            flatten = Op("RESHAPE", [tensor, Tensor.constant("", [-1], "int32")], [flat])
+            self.ops.setdefault(tensor, []).append(flatten)
+            return self._reduce(kind, tensor, flat, (0,))
         if tensor.size == width and not tensor.open_shape:
             return tensor
         return self._reduce(kind, tensor, tensor, tuple(range(len(tensor.shape) - (width > 1))))

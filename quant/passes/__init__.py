@@ -7,24 +7,26 @@ from quant.graph import Model
 from quant.passes.fuse import fold_padding, fold_scalars, fuse_activations
 from quant.passes.recurrent import expand_recurrent
 from quant.passes.shapes import sized_inputs
-from quant.passes.specialize import specialize
+from quant.passes.specialize import specialized
 from quant.passes.steps import fold_gate_biases, hoist_projections, pack_rows
 from quant.passes.substitute import replace_transposed_conv_plugin
 from quant.passes.variables import freeze_variables
+from quant.passes.wiring import check_wiring
 from quant.recipe import INTEGER_SCHEMES, Recipe
 from quant.report import Finding
 
 
 def clean(model: Model, recipe: Recipe, has_data: bool = True) -> tuple[Model, list[Finding]]:
     """The simplest form of a model, whatever the scheme, and what users should know of it."""
+    check_wiring(model)
     model = clone(model)
     freeze_variables(model)
     # With float activations a loop computes as well as its steps, in a smaller file.
     unroll = any(part.scheme in INTEGER_SCHEMES for part in (recipe, *recipe.overrides))
     unroll |= recipe.scheme == "auto" and has_data
-    model = specialize(model, sized_inputs(model, recipe.input_shapes), unroll)
+    model = specialized(model, sized_inputs(model, recipe), unroll)
     if findings := expand_recurrent(model, recipe):
-        model = specialize(model, {}, unroll)
+        model = specialized(model, {}, unroll)
     for subgraph in model.subgraphs:
         findings += replace_transposed_conv_plugin(subgraph)
         fold_gate_biases(subgraph)

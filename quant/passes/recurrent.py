@@ -66,7 +66,7 @@ def _is_plain(op: Op) -> bool:
 
 
 def _is_left_alone(op: Op, recipe: Recipe) -> bool:
-    rows = [o for o in recipe.overrides if o.op in (None, op.kind) and o.matcher()(op.name)]
+    rows = [override for override in recipe.overrides if override.fits(op.layer)]
     return (rows[-1].scheme if rows else recipe.scheme) in ("float32", "float16")
 
 

@@ -32,7 +32,7 @@ _RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _LIST_OPS = ("GATHER", "SLICE", "CONCATENATION", "DYNAMIC_UPDATE_SLICE")
 
 
-def specialize(model: Model, inputs: Mapping[Tensor, Tensor], unroll: bool) -> Model:
+def specialized(model: Model, inputs: Mapping[Tensor, Tensor], unroll: bool) -> Model:
     """`inputs` replaces the entries' inputs. The entries keep their keys and their order."""
     entries = model.entries()
     shared = _Shared(model, unroll, [entry.subgraph for entry in entries])

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from quant.calibrate.visible import Range
+from quant.errors import InputError
 from quant.graph import Op, Tensor
 from quant.grid import STORAGE_BITS, Array, Grid, along
 from quant.plan import Precision
@@ -52,13 +53,19 @@ class FilterGrids:
     def choose(self, op: Op, filter: Filter, precision: Precision) -> Grid:
         tensor = op.input(filter.index)
         axis = weight_axis(op, filter)
+        if tensor.size and not np.isfinite([tensor.values.min(), tensor.values.max()]).all():
+            raise InputError(
+                "bad_model",
+                f"The weights {tensor.name} hold values that are infinite or not numbers, as "
+                "training leaves them once it diverges. Export an earlier checkpoint.",
+            )
         kept = self._trained(op, filter, precision, axis) if tensor.trained else None
         if kept is not None:
             return kept
         bits = 8 if tensor.trained else precision.weight_bits
         high = 2 ** (bits - 1) - 1
         low = -high - (not self.weights.narrow_range)
-        storage = self._storage(op, filter, precision, low, high)
+        storage = self.storage(op, filter, precision, low, high)
         if self._takes_blocks(op, precision, storage):
             return _blockwise(tensor.values, self.weights.block_size or 0, low, high)
         per_axis = self._per_axis(op, precision, storage)
@@ -72,7 +79,7 @@ class FilterGrids:
             return False
         return self.target.per_axis(op, precision.dtype, storage)
 
-    def _storage(self, op: Op, filter: Filter, precision: Precision, low: int, high: int) -> str:
+    def storage(self, op: Op, filter: Filter, precision: Precision, low: int, high: int) -> str:
         converted = precision.scheme == "weight-only" and op.kind != "EMBEDDING_LOOKUP"
         widths = (2, 4, 8) if converted else filter.widths(precision.dtype)
         for storage in ("int2", "int4"):
@@ -98,8 +105,9 @@ class FilterGrids:
         high: int,
         axis: int,
     ) -> Grid:
-        if precision.scheme == "dynamic" and op.kind == "DEPTHWISE_CONV_2D":
-            # With a single scale this kernel reads past it, and returns garbage.
+        grouped = op.kind == "CONV_2D" and op.input(0).shape[3:] != op.input(1).shape[3:]
+        if precision.scheme == "dynamic" and (op.kind == "DEPTHWISE_CONV_2D" or grouped):
+            # Given a single scale, the first kernel returns garbage and the second refuses.
             scale = np.broadcast_to(scale, op.input(1).shape[axis])
         return replace(Grid.full(storage, scale, 0, axis), low=low, high=high)
 
@@ -112,7 +120,7 @@ class FilterGrids:
         scale = scale[:1] if np.ptp(scale) == 0 else scale
         codes = np.rint(tensor.values / along(scale, tensor.trained.axis, len(tensor.shape)))
         low, high = min(int(codes.min()), 0), max(int(codes.max()), 0)
-        storage = self._storage(op, filter, precision, low, high)
+        storage = self.storage(op, filter, precision, low, high)
         if node.num_bits > 4 or (scale.size > 1 and not self._per_axis(op, precision, storage)):
             storage = "int8"
         if low < -128 or high > 127:

@@ -18,7 +18,14 @@ from ai_edge_litert import schema_py_generated as generated
 from quant.errors import InputError
 from quant.graph import Model, Op, Signature, Subgraph, Tensor
 from quant.grid import STORAGE_BITS, Array, Grid
-from quant.tflite.schema import OP_CODES, OPAQUE_TYPES, PACKED_BITS, TYPE_CODES, default_options, numpy_type
+from quant.tflite.schema import (
+    OP_CODES,
+    OPAQUE_TYPES,
+    PACKED_BITS,
+    TYPE_CODES,
+    default_options,
+    numpy_type,
+)
 
 MAX_TENSORS = 500_000
 MAX_RANK = 16
@@ -213,6 +220,9 @@ class _Reader:
         number = max(code.builtinCode, code.deprecatedBuiltinCode)
         if number not in _OP_NAMES:
             raise ValueError(f"operator number {number} is unknown to this version of LiteRT")
+        options = op.builtinOptions or op.builtinOptions2 or default_options(_OP_NAMES[number])
+        if min(getattr(options, "strideH", 1), getattr(options, "strideW", 1)) < 1:
+            raise ValueError(f"a {_OP_NAMES[number]} has no stride")
         custom_options = op.customOptions
         if op.largeCustomOptionsOffset > 1:
             custom_options = self._at(op.largeCustomOptionsOffset, op.largeCustomOptionsSize)
@@ -220,7 +230,7 @@ class _Reader:
             _OP_NAMES[number],
             [None if index == -1 else tensors[index] for index in _integers(op.inputs)],
             [tensors[index] for index in _integers(op.outputs)],
-            op.builtinOptions or op.builtinOptions2 or default_options(_OP_NAMES[number]),
+            options,
             _text(code.customCode) if number == OP_CODES["CUSTOM"] else None,
             None if custom_options is None else bytes(custom_options),
             [tensors[index] for index in _integers(op.intermediates)],

@@ -34,6 +34,13 @@ def options(table: str, **fields: Any) -> Any:
     return getattr(generated, f"{table}OptionsT")(**fields)
 
 
+def default_options(kind: str) -> Any:
+    """A file may leave an op's options out. These are the ops whose options the passes read."""
+    tables = {"CONV_2D": "Conv2D", "DEPTHWISE_CONV_2D": "DepthwiseConv2D", "SOFTMAX": "Softmax"}
+    tables |= {"AVERAGE_POOL_2D": "Pool2D", "CONCATENATION": "Concatenation", "UNPACK": "Unpack"}
+    return options(tables[kind]) if kind in tables else None
+
+
 def numpy_type(dtype: str) -> np.dtype[Any]:
     """The NumPy type that holds a tensor type's values in the graph."""
     if dtype.startswith(("bfloat", "float8")):

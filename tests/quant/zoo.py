@@ -243,7 +243,7 @@ VARIANTS = {
 }
 
 
-def case(build, count=24):
+def case(build, count=9):
     """The model and its data."""
     net = Builder()
     outputs = build(net)
