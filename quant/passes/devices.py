@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from quant.edit import expand, prune
-from quant.graph import Op, Subgraph
+from quant.graph import Op, Subgraph, Tensor
 from quant.passes import equivalents, formulas, moves, substitute, windows
 from quant.recipe import Recipe
 from quant.rules import RULES, constant_filter, real_operands, real_results
 from quant.targets import Target
+from quant.targets.ethos import with_padding_absorbed
 
 _MAX_DEPTH = 3  # a replacement's ops may need replacing in turn
 
@@ -23,6 +24,7 @@ _RULES = (
     formulas.as_signed_reciprocal,
     formulas.as_inverse_length,
     formulas.as_scaled_sum,
+    formulas.as_batch_of_rows,
     formulas.as_largest_of_last_axis,
     formulas.as_chosen_number,
     moves.as_slices,
@@ -59,6 +61,13 @@ def fit_device(subgraph: Subgraph, recipe: Recipe, target: Target, dtype: str) -
     expand(subgraph, rule)
     if dtype == "int8":
         expand(subgraph, lambda op: _with_packed_channels(op, recipe, target))
+    producers = subgraph.producers()
+    kept_apart = {
+        op.input(0)
+        for op in subgraph.ops
+        if target.runs(op, dtype) and not target.runs(with_padding_absorbed(op, producers), dtype)
+    }
+    expand(subgraph, lambda op: windows.as_padded_rows(op) if kept_apart & {*op.outputs} else None)
     _merge_reshapes(subgraph)
 
 
@@ -100,7 +109,8 @@ def _with_packed_channels(op: Op, recipe: Recipe, target: Target) -> list[Op] | 
 
 def _merge_reshapes(subgraph: Subgraph) -> None:
     """On a device each of them is a copy."""
-    origins, same = {}, {}
+    origins: dict[Tensor, Tensor] = {}
+    same: dict[Tensor | None, Tensor] = {}
     for op in subgraph.ops:
         op.inputs = [same.get(tensor, tensor) for tensor in op.inputs]
         if op.kind == "RESHAPE" and not op.output.open_shape:

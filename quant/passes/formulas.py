@@ -6,9 +6,9 @@ import numpy as np
 
 from quant.edit import Chain
 from quant.graph import Op, Tensor
-from quant.passes.moves import finished, moved, transposed
+from quant.passes.moves import finished, moved, shaped, transposed
 from quant.rules import clamp_of, fused_activation
-from quant.tflite.schema import RELU_N1_TO_1, options
+from quant.tflite.schema import options
 
 # sigmoid(x * (a + b * x^2)) is within 0.0002 of the normal distribution, and flat beyond the edge.
 _GELU_LINEAR, _GELU_CUBIC, _GELU_EDGE = 1.5957691, 0.0713548, 4.0
@@ -62,9 +62,8 @@ def as_signed_reciprocal(op: Op) -> list[Op] | None:
     if op.kind != "DIV" or not op.output.is_float:
         return None
     chain, divisor = Chain(op.output), op.input(1)
-    sign = _with(chain, "MUL", divisor, 1 / _TINY)
-    chain.ops[-1].options.fusedActivationFunction = RELU_N1_TO_1
     root = chain.apply("RSQRT", chain.apply("ABS", divisor))
+    sign = chain.apply("MUL", chain.apply("MUL", divisor, root), root)
     inverse = chain.apply("MUL", chain.apply("MUL", root, sign), root)
     chain.apply("MUL", op.input(0), inverse)
     chain.ops[-1].options.fusedActivationFunction = fused_activation(op)
@@ -88,6 +87,15 @@ def as_scaled_sum(op: Op) -> list[Op] | None:
     total = chain.add("total", "SUM", op.inputs, op.output.shape, op.options)
     _with(chain, "MUL", total, op.output.size / op.input(0).size)
     return chain.finish()
+
+
+def as_batch_of_rows(op: Op) -> list[Op] | None:
+    """A softmax for each pixel of a large image, with the image's rows as a batch."""
+    if op.kind != "SOFTMAX" or len(op.output.shape) < 3 or op.output.shape[-3] == 1:
+        return None
+    chain, (width, depth) = Chain(op.output), op.output.shape[-2:]
+    rows = shaped(chain, op.input(0), op.output.size // (width * depth), 1, width, depth)
+    return finished(chain, chain.add("rows", "SOFTMAX", [rows], rows.shape, op.options))
 
 
 def as_largest_of_last_axis(op: Op) -> list[Op] | None:

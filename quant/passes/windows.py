@@ -45,6 +45,17 @@ def as_padded_window(op: Op) -> list[Op] | None:
     return chain.finish()
 
 
+def as_padded_rows(op: Op) -> list[Op] | None:
+    """The same PAD of an image, in a shape that a compiler will not merge into the next op."""
+    if op.kind != "PAD" or not op.input(1).is_constant or op.input(1).values[::3].any():
+        return None
+    chain, (batch, height, width, depth) = Chain(op.output), op.input(0).shape
+    _, rows, columns, _ = op.input(1).values
+    flat = shaped(chain, op.input(0), 1, batch, height, width * depth)
+    amounts = [[0, 0], [0, 0], rows.tolist(), (columns * depth).tolist()]
+    return finished(chain, padded(chain, flat, amounts))
+
+
 def as_short_strides(op: Op) -> list[Op] | None:
     """A long stride as a short one, of whose results only some are kept."""
     if op.kind not in _WINDOWS[:2] or op.options.padding != VALID:

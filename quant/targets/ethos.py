@@ -1,22 +1,32 @@
 """What Vela places on Ethos-U55 and Ethos-U85. Any other op would be left to the CPU.
 
-Vela's own list is `vela --supported-ops-report`. Where it does otherwise, this follows what it does.
+Vela's own list is `vela --supported-ops-report`. Where its deeds differ, this follows those.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
 from fractions import Fraction
 from math import prod
 
 import numpy as np
 
-from quant.graph import Op
+from quant.graph import Op, Tensor
 from quant.targets.table import Limit, Target, constant, gives, max_rank, one_grid, rows
 from quant.tflite.schema import VALID
 
 _MAX_SIDE = 1 << 16
 _MAX_STRIDE = 3
 _MAX_WEIGHT_SUM = 127 << 16
+
+
+def with_padding_absorbed(op: Op, producers: Mapping[Tensor, Op]) -> Op:
+    """Vela merges a PAD into the convolution after it, and stops if the NPU cannot run that."""
+    pad = producers.get(op.input(0)) if op.kind == "CONV_2D" else None
+    if pad is None or pad.kind not in ("PAD", "PADV2"):
+        return op
+    return replace(op, inputs=[pad.input(0), *op.inputs[1:]])
 
 
 def _strides(op: Op) -> tuple[int, int]:
@@ -59,7 +69,7 @@ def _whole_upscale(op: Op) -> str | None:
         op.input(2).shape[1:3], op.output.shape[1:3], _strides(op), _window(op), strict=True
     )
     valid = op.options.padding == VALID
-    whole = all(new == old * step + valid * (taps - step) for old, new, step, taps in sizes)
+    whole = all(new == old * step + valid * max(taps - step, 0) for old, new, step, taps in sizes)
     return None if whole else "its result's size must follow from its stride and padding"
 
 

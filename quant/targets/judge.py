@@ -16,6 +16,7 @@ from quant.grid import Array
 from quant.report import Finding, Refusal, TargetFit
 from quant.runtime import scratch_file
 from quant.targets import Target, micro_run, vela
+from quant.targets.ethos import with_padding_absorbed
 from quant.targets.isolate import ToolError
 from quant.targets.micro import MICRO
 from quant.tflite.reader import has_outside_buffers
@@ -43,11 +44,14 @@ def tool_of(target: Target) -> tuple[str, str | None]:
 
 
 def table_refusals(model: Model, target: Target) -> list[Refusal]:
-    return [
-        _refusal(op, reason, target)
-        for op in model.ops()
-        if (reason := target.refusal(op) or _open_shape(op, target))
-    ]
+    refusals = []
+    for subgraph in model.subgraphs:
+        producers = subgraph.producers()
+        for op in subgraph.ops:
+            reason = target.refusal(with_padding_absorbed(op, producers))
+            if reason := reason or _open_shape(op, target):
+                refusals.append(_refusal(op, reason, target))
+    return refusals
 
 
 def judge(path: Path, model: Model, target: Target, samples: Sequence[list[Array]]) -> Judgement:
@@ -162,10 +166,11 @@ def _named_in_log(error: ToolError, model: Model, target: Target) -> list[Refusa
 
 
 def _no_answer(model: Model, package: str, error: ToolError) -> Refusal:
-    last_line = "" if error.crashed else error.log.strip().rpartition("\n")[2][-200:]
+    last_line = error.log.strip().rpartition("\n")[2][-200:]
+    detail = "" if last_line.startswith("Warning") else last_line
     return _of_file(
         model,
-        f"{package} failed on the file: {str(error).rstrip('.')}. {last_line}".rstrip(". "),
+        f"{package} failed on the file: {str(error).rstrip('.')}. {detail}".rstrip(". "),
         f"Try another version of {package}, or another scheme, before you deploy the file.",
     )
 

@@ -108,16 +108,29 @@ def _gaps_by_op(model: Model, samples: Sequence[Values]) -> dict[Op, int]:
         return [[values[places[tensor]] for tensor in tensors] for values in seen]
 
     gaps = dict.fromkeys(ops, math.inf)
-    for kernels in _ORACLES:
-        doubted = [op for op, steps in gaps.items() if steps > 1]
+    # LiteRT interpolates some int16 functions coarsely, so the op in float has the last word.
+    for kernels, in_float in (*((kernels, False) for kernels in _ORACLES), ("builtin", True)):
+        if not (doubted := [op for op, steps in gaps.items() if steps > 1]):
+            break
         fed = {t: replace(t) for op in doubted for t in op.operands if not t.is_constant}
         cut = [replace(op, inputs=[t and fed.get(t, t) for t in op.inputs]) for op in doubted]
+        cut = [new for op in cut for new in (_in_float(op) if in_float else [op])]
         results = [tensor for op in doubted for tensor in op.outputs]
         graph = Model([Subgraph(list(fed.values()), results, cut)])
-        if doubted and (expected := _on_litert(serialize(graph), graph, kernels, picked([*fed]))):
+        if expected := _on_litert(serialize(graph), graph, kernels, picked(list(fed))):
             steps = dict(zip(results, _gaps(results, expected, picked(results)), strict=True))
             gaps |= {op: min(gaps[op], max(steps[t] for t in op.outputs)) for op in doubted}
     return {op: int(steps) for op, steps in gaps.items() if 0 < steps < math.inf}
+
+
+def _in_float(op: Op) -> list[Op]:
+    """A function of one quantized tensor, between conversions. Any other op stays as it is."""
+    if len(op.inputs) != 1 or len(op.outputs) != 1 or not (op.input(0).grid and op.output.grid):
+        return [op]
+    source, result = (Tensor(t.name, t.shape) for t in (op.input(0), op.output))
+    middle = [] if op.kind == "QUANTIZE" else [replace(op, inputs=[source], outputs=[result])]
+    last = Op("QUANTIZE", [result if middle else source], op.outputs)
+    return [Op("DEQUANTIZE", op.inputs, [source]), *middle, last]
 
 
 def _stands_alone(op: Op) -> bool:

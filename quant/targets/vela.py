@@ -8,6 +8,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from quant.graph import Op
 from quant.targets.isolate import ToolError, isolated
 from quant.tflite.reader import read
 
@@ -52,9 +53,9 @@ def compile_file(path: Path, target: str) -> Compiled:
         summary = next(csv.DictReader(tables[0].read_text().splitlines()))
     reasons = dict(_WARNING.findall(log))
     cpu_ops = [
-        CpuOp(op.label, op.name, reasons.get(op.name))
+        CpuOp(op.label, name, reasons.get(name))
         for op in read(content).ops()
-        if op.label != _NPU_OP
+        if op.label != _NPU_OP and (name := _source_name(op))
     ]
     arena_area = summary["feature_map_storage_area"].lower()
     estimates = {
@@ -66,6 +67,12 @@ def compile_file(path: Path, target: str) -> Compiled:
     }
     arena_bytes = round(float(summary[f"{arena_area}_memory_used"]) * 1024)
     return Compiled(cpu_ops, arena_bytes, len(content), estimates)
+
+
+def _source_name(op: Op) -> str:
+    """Vela renames a mask that passes between the CPU and the NPU."""
+    mask = bool(op.outputs) and op.output.dtype == "bool"
+    return (op.name.removesuffix("_int8") if mask else op.name) or op.label
 
 
 def _compile(folder: Path, accelerator: str) -> None:

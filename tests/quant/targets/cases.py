@@ -91,6 +91,12 @@ def window(net, kind, size, stride, padding, dilation=1, side=12, groups=1, batc
     return net.op(kind, [x, weights, net.weights(shape[3])], shape, opts)
 
 
+def padded_conv(net):
+    x = pad(net, "PAD", [[0, 0], [3, 3], [3, 3], [0, 0]])
+    opts = options("Conv2D", padding=VALID, strideH=4, strideW=4)
+    return net.op("CONV_2D", [x, net.weights(4, 4, 4, 4), net.weights(4)], (1, 3, 3, 4), opts)
+
+
 def transposed_conv(net, stride, padding=SAME, size=4):
     side = 4 * stride + (size - stride if padding == VALID else 0)
     shape = (1, side, side, 3)
@@ -322,6 +328,7 @@ case("CONV_2D stride 4 dilated", window, "CONV_2D", 3, 4, VALID, dilation=2)
 case("CONV_2D 65x65", window, "CONV_2D", 65, 1, VALID, side=66)
 case("FULLY_CONNECTED long", lambda net: net.dense(live(net, (1, 400_000)), 2))
 case("FULLY_CONNECTED 70000", lambda net: net.dense(live(net, (1, 70_000)), 2))
+case("CONV_2D stride 4 after PAD", padded_conv)
 case("ADD long", binary, "ADD", (1, 70_000), (1, 70_000))
 case("MUL rank 7", binary, "MUL", (2, 1) * 3 + (2,), (1, 2) * 3 + (2,))
 case("ADD rank 6", binary, "ADD", (2, 1) * 3, (1, 2) * 3)
