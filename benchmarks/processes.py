@@ -19,10 +19,10 @@ SAMPLING_SECONDS = 0.01
 
 
 class Failure(Exception):
-    """A tool gave no result. The text is the end of what it said."""
+    """A tool gave no result. The text is the last line that it wrote."""
 
     def __init__(self, said: str, status: int = 1) -> None:
-        super().__init__(" ".join(said.split())[-200:] or f"exit status {status}")
+        super().__init__(said.strip().rpartition("\n")[2][:300] or f"exit status {status}")
         self.status = status
 
 

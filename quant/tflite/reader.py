@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as generated
 
+from quant.archives import explaining_damage
 from quant.errors import InputError
 from quant.graph import Model, Op, Signature, Subgraph, Tensor
 from quant.grid import STORAGE_BITS, Array, Grid
@@ -29,6 +30,7 @@ from quant.tflite.schema import (
 
 MAX_TENSORS = 500_000
 MAX_RANK = 16
+MAX_APPENDED_BYTES = 256 << 20
 
 _OP_NAMES = {code: name for name, code in OP_CODES.items()}
 _TYPE_NAMES = {code: name for name, code in TYPE_CODES.items()}
@@ -151,7 +153,22 @@ class _Reader:
             members = zipfile.ZipFile(file).infolist()
         except (zipfile.BadZipFile, NotImplementedError):  # weights that look like the end mark
             return b""
-        return bytes(self.content[min(m.header_offset for m in members) :]) if members else b""
+        if not members:
+            return b""
+        if sum(member.file_size for member in members) > MAX_APPENDED_BYTES:
+            raise InputError(
+                "too_large",
+                f"The files appended to the model unpack to more than {MAX_APPENDED_BYTES:,} "
+                "bytes, the limit. Remove the large ones.",
+            )
+        appended = bytes(self.content[min(m.header_offset for m in members) :])
+        try:  # now, so that the writer does not meet the damage at the end of the job
+            with explaining_damage(), zipfile.ZipFile(io.BytesIO(appended)) as archive:
+                for member in archive.infolist():
+                    archive.read(member)
+        except InputError:
+            raise ValueError("the files appended to it cannot be read") from None
+        return appended
 
     def _subgraph(self, table: Any) -> Subgraph:
         tables = self._each(table, "Tensors")

@@ -6,6 +6,9 @@ import pytest
 
 from quant import archives
 from quant.errors import InputError
+from quant.tflite import reader
+from quant.tflite.writer import serialize
+from tests.builder import small_classifier
 
 KINDS = ["zip", "tar", "tar:gz", "tar:bz2", "tar:xz"]
 
@@ -101,3 +104,14 @@ def test_a_folders_links_are_followed_but_not_in_circles(tmp_path):
     (tmp_path / "b").symlink_to(tmp_path / "a")
     (tmp_path / "again").symlink_to(tmp_path)
     assert archives.files_below(tmp_path) == ["a", "b"]
+
+
+def test_a_models_appended_archive_is_checked_as_the_model_is_read(tmp_path, monkeypatch):
+    model = small_classifier()
+    model.appended = packed(tmp_path, "zip", {"labels.txt": b"cat\ndog"}).read_bytes()
+    content = serialize(model)
+    with pytest.raises(InputError, match="appended to it cannot be read"):
+        reader.read(content.replace(b"labels.txt", b"damage.txt", 1))
+    monkeypatch.setattr(reader, "MAX_APPENDED_BYTES", 5)
+    with pytest.raises(InputError, match="the limit"):
+        reader.read(content)
