@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 
 from quant.errors import InputError
 from quant.graph import Model, Tensor
+from quant.recipe import Recipe
 
 
-def sized_inputs(model: Model, wanted: Mapping[str, tuple[int, ...]]) -> dict[Tensor, Tensor]:
+def sized_inputs(model: Model, recipe: Recipe) -> dict[Tensor, Tensor]:
     """Each input of each entry, and the tensor that takes its place."""
-    sized, used = {}, set()
+    sized, used, wanted = {}, set(), recipe.input_shapes
     for entry in model.entries():
         for name, tensor in zip(entry.input_names, entry.subgraph.inputs, strict=True):
             bare = re.sub(r"^serving_default_|:0$", "", tensor.name)
             keys = [key for key in (name, tensor.name, bare) if key in wanted]
             used.update(keys)
             sized[tensor] = _resized(tensor, keys[0], wanted[keys[0]]) if keys else _single(tensor)
+            if recipe.target != "litert":
+                sized[tensor] = _fixed(sized[tensor], name, recipe.target)
     if unknown := [key for key in wanted if key not in used]:
         names = dict.fromkeys(name for entry in model.entries() for name in entry.input_names)
         raise InputError(
@@ -37,6 +39,18 @@ def _single(tensor: Tensor) -> Tensor:
     rest = tensor.open_shape[1:]
     open_shape = (1, *rest) if -1 in rest else None
     return replace(tensor, shape=(1, *tensor.shape[1:]), open_shape=open_shape)
+
+
+def _fixed(tensor: Tensor, name: str, target: str) -> Tensor:
+    """A device plans its memory once, so there a lone open axis counts as the batch too."""
+    if tensor.open_shape and len(tensor.open_shape) > 1:
+        raise InputError(
+            "target_refused",
+            f"{target} needs fixed shapes, and input '{name}' has the shape "
+            f"{list(tensor.open_shape)}. Give its sizes in the recipe's field input_shapes.",
+            "input_shapes",
+        )
+    return replace(tensor, open_shape=None) if tensor.open_shape else tensor
 
 
 def _resized(tensor: Tensor, name: str, shape: tuple[int, ...]) -> Tensor:
