@@ -138,6 +138,16 @@ class Chain:
         return self.ops
 
 
+def for_xnnpack(op: Op) -> list[Op]:
+    """XNNPACK lacks a float RELU_0_TO_1, and leaving the delegate costs more than a second op."""
+    if op.kind != "RELU_0_TO_1" or not op.output.is_float:
+        return [op]
+    chain = Chain(op.output)
+    positive = chain.add("positive", "RELU", op.inputs, op.output.shape)
+    chain.add("capped", "MINIMUM", [positive, chain.constant("one", 1)], op.output.shape)
+    return chain.finish()
+
+
 class Groups(dict[Any, Any]):
     """Disjoint sets."""
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from quant.edit import with_options
+from quant.edit import for_xnnpack, with_options
 from quant.graph import Model, Op, Subgraph, Tensor
 from quant.grid import Array, Grid, code_limits
 from quant.plan import Plan, Step
@@ -68,7 +68,8 @@ class Lowering:
             self._like(tensor, unclipped(grid) if grid and not keeps_codes else grid)
             for tensor, grid in zip(op.outputs, step.outputs, strict=True)
         ]
-        self._append(replace(op, inputs=inputs, outputs=results, options=_options(op, step)))
+        for written in for_xnnpack(replace(op, inputs=inputs, outputs=results)):
+            self._append(replace(written, options=_options(op, step)))
         for tensor, result, grid in zip(op.outputs, results, step.outputs, strict=True):
             self.native[tensor] = self._convert(result, grid)
 

@@ -13,6 +13,7 @@ from typing import Literal, TypeVar
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from quant.edit import for_xnnpack
 from quant.errors import FewbitsError
 from quant.graph import Model, Op, Subgraph, Tensor
 from quant.grid import Array
@@ -182,6 +183,12 @@ def scratch_file(model: Model) -> Iterator[Path]:
         yield Path(file.name)
 
 
+def runnable(subgraph: Subgraph) -> Subgraph:
+    replayed = replay(subgraph)
+    replayed.ops = [new for op in replayed.ops for new in for_xnnpack(op)]
+    return replayed
+
+
 @contextmanager
 def running(
     model: Model,
@@ -199,6 +206,6 @@ def running(
     subgraphs = [edited if s is subgraph else s for s in model.subgraphs]
     if not any(op.called_subgraphs for op in model.ops()):
         subgraphs, index = [edited], 0
-    runnable = Model([replay(s) for s in subgraphs])
-    with scratch_file(runnable) as path:
-        yield Runner(path, runnable, index, default_kernels(model))
+    probe = Model([runnable(s) for s in subgraphs])
+    with scratch_file(probe) as path:
+        yield Runner(path, probe, index, default_kernels(model))

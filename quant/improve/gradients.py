@@ -196,7 +196,9 @@ def backward(
     elif _moves_by_position(op):
         return _moved_back(op, gradients, live)
     else:
-        return [(t, _guess(gradients, result, values[t], random)) for t in live]
+        return [
+            (t, _guess(gradients, result, values[t], random)) for t in live if not t.is_variable
+        ]
     pairs = zip(op.operands, found, strict=False)
     return [(t, _summed_to(g, values[t].shape)) for t, g in pairs if g is not None and t in live]
 

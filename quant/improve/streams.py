@@ -8,9 +8,8 @@ import numpy as np
 
 from quant.graph import Model, Op, Subgraph, Tensor
 from quant.grid import Array
-from quant.runtime import Session
+from quant.runtime import Session, runnable
 from quant.tflite.writer import serialize
-from quant.trained.replay import replay
 
 
 class Stream:
@@ -26,7 +25,7 @@ class Stream:
         if results:
             read = dict.fromkeys(tensor for op in ops for tensor in op.operands)
             inputs = [tensor for tensor in read if tensor in self.values]
-            session = Session(serialize(Model([replay(Subgraph(inputs, results, ops))])))
+            session = Session(serialize(Model([runnable(Subgraph(inputs, results, ops))])))
             for sample in range(self.count):
                 found = session.run([self.values[tensor][sample, ...] for tensor in inputs])
                 for tensor, values in zip(results, found, strict=True):
