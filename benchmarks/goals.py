@@ -2,7 +2,7 @@
 
     python -m benchmarks.goals WORK
 
-The goals come from what w4a8 and w8a8 report for the case, so the eval split has no say in them.
+The goals lie below what w4a8 reaches on the case, between that and w8a8, and above w8a8.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import get_args
 
-from benchmarks.cases import Case, prepared_cases, score
+from benchmarks.cases import Case, Score, prepared_cases, score
 from benchmarks.peers import THREADS
 from benchmarks.tables import print_table, save
 from benchmarks.tools import run_command
@@ -36,14 +36,13 @@ class Outcome:
 
 
 def goals_for(case: Case, kinds: list[str], effort: str) -> list[tuple[str, float]]:
-    narrow, wide = (
-        run_command(
-            case.model, case.calibration, {"scheme": scheme, "effort": effort}, _file(case)
-        )[1]
-        for scheme in ("w4a8", "w8a8")
-    )
-    low, high = sorted(report["sqnr_db"] for report in (narrow, wide))
-    small, large = narrow["size"]["bytes"], wide["size"]["bytes"]
+    def scored(scheme: str) -> Score:
+        run_command(case.model, case.calibration, {"scheme": scheme, "effort": effort}, _file(case))
+        return score(case, _file(case), THREADS)
+
+    narrow, wide = scored("w4a8"), scored("w8a8")
+    low, high = sorted([narrow.sqnr_db, wide.sqnr_db])
+    small, large = narrow.bytes, wide.bytes
     levels = {
         "min_sqnr_db": [round(max(db, 0), 1) for db in (low - 2, (low + high) / 2, high + 3)],
         "min_agreement": list(AGREEMENTS) if case.classifies else [],

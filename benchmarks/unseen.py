@@ -25,7 +25,7 @@ from quant.grid import Array
 
 Weights = dict[str, Array]
 IMAGENET_SCALING = {"scale": 1 / 255, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-PATCH, VIT_PIXELS, TOKENS = 14, 112, 64
+PATCH, VIT_PIXELS, TOKENS = 14, 224, 64
 SENTIMENTS = {"a wonderful and moving film": 1, "a dull and terrible mess": 0}
 
 
@@ -136,7 +136,7 @@ PLANS = {
         dinov2_small,
         "image embedding",
         {"image": ("x", [1, VIT_PIXELS, VIT_PIXELS, 3], tf.float32)},
-        {"set": "cifar10", "calibration": 128, "eval": 300},
+        {"set": "cifar10", "calibration": 64, "eval": 150},
         IMAGENET_SCALING | {"size": VIT_PIXELS},
         "nearest-neighbour accuracy",
         0.6,

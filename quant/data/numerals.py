@@ -22,14 +22,14 @@ _PATTERNS = {".": _pattern(".", ", '"), ",": _pattern(",", ". '")}
 
 def number(cell: str, mark: Mark) -> float | None:
     """A cell's value, where `mark` is the decimal mark and the other one groups thousands."""
-    cell = cell.translate(_PLAIN)
+    cell = cell if cell.isascii() else cell.translate(_PLAIN)
     if not (found := _PATTERNS[mark].fullmatch(cell)):
         return _WORDS.get(cell.lower())
     return float(cell.replace(found[1] or " ", "").replace(",", "."))
 
 
 def is_number(cell: str) -> bool:
-    return number(cell, ".") is not None or number(cell, ",") is not None
+    return cell.isdecimal() or number(cell, ".") is not None or number(cell, ",") is not None
 
 
 def marks_that_fit(cell: str) -> list[Mark]:

@@ -20,7 +20,7 @@ from quant.data.numerals import Mark, is_number, marks_that_fit, number
 from quant.data.scratch import Scratch
 from quant.errors import InputError
 
-MAX_LINE_CHARACTERS = 16 << 20
+MAX_LINE_CHARACTERS = 4_000_000
 DELIMITERS = ";\t,| "
 # The layout is told from the start of the file: this many rows, or fewer if they are long.
 HEAD_ROWS, FEWEST_HEAD_ROWS, HEAD_CELLS = 60, 12, 5000
@@ -201,23 +201,22 @@ def _find_numbered_header(layout: _Layout, head: list[Row]) -> None:
     """pandas calls unnamed columns 0, 1, 2, ..., and users add `label` or an index to those."""
     (line, cells), rest = head[0], head[1:]
     numerals = [cell for cell in cells if is_number(cell)]
-    counts_up = any(numerals == [str(n + first) for n in range(len(numerals))] for first in (0, 1))
-    has_words = any(
-        column < len(cells) and not is_number(cells[column]) for column in layout.numeric
-    )
-    if not counts_up or not rest or (len(numerals) < 2 and numerals != ["0"]):
+    first = int(numerals[0] == "1")
+    if not rest or len(numerals) < 2 or numerals != [str(first + n) for n in range(len(numerals))]:
         return
-    fractions = sum(any(map(marks_that_fit, row)) for _, row in rest)
-    all_fractions = all(
-        marks_that_fit(row[c]) for _, row in rest for c in layout.numeric if c < len(row)
+    columns = [column for column in layout.numeric if column < len(cells)]
+    has_words = not all(is_number(cells[column]) for column in columns)
+    tops_fractions = any(
+        all(column < len(row) and marks_that_fit(row[column]) for _, row in rest)
+        for column in columns
     )
-    if all_fractions or (len(numerals) > 1 and (has_words or (numerals[0] == "0" and fractions))):
+    if has_words or (first == 0 and tops_fractions):
         layout.header, layout.first_line = cells, line + 1
-    elif len(numerals) > 2 and numerals[0] == "0":
+    elif len(numerals) > (7 if first else 2):  # a shorter run is well within chance
         raise _error(
             line,
-            "counts 0, 1, 2, ..., so it may be a header or a sample. Remove it, or put a row of "
-            "column names above it.",
+            f"counts up from {first}, so it may be a header or a sample. Remove it, or start the "
+            "file with a row of column names.",
         )
 
 

@@ -36,7 +36,7 @@ def each_line(pattern):
         "Exported,2024\nx,y,z\n" + CLEAN,
         "Measurements\n" + EUROPEAN.replace(";", "\t").replace("1200", "1\u00a0200"),
         CLEAN.replace("1200.25", '"1,200.25"').replace("-", "\u2212"),
-        "0,1,2\n" + CLEAN,
+        "0,1,2\n" + CLEAN.replace("7,", "7.0,"),
         ",0,1,2\n" + each_line("{1},{0}"),
         ",a,b,c\n" + each_line("{1},{0}"),
         "time,x,y,z\n" + each_line("{1},{0}"),
@@ -47,6 +47,10 @@ def each_line(pattern):
 )
 def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, text):
     assert_array_equal(stacked(written(tmp_path, text), MODEL), VALUES)
+
+
+def test_a_sample_that_happens_to_count_up_is_kept(tmp_path):
+    assert len(opened(written(tmp_path, "1;2;3\n0,5;1,5;2,5\n"), MODEL)) == 2
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
