@@ -27,6 +27,7 @@ _RULES = (
     formulas.as_batch_of_rows,
     formulas.as_largest_of_last_axis,
     formulas.as_chosen_number,
+    formulas.as_masked_difference,
     moves.as_slices,
     moves.as_row_gather,
     moves.as_tiling,
@@ -36,6 +37,7 @@ _RULES = (
     moves.as_block_transposition,
     moves.as_broadcast_select,
     windows.as_padded_window,
+    windows.as_corrected_sum,
     windows.as_short_strides,
     windows.as_spread_convolution,
     windows.as_interpolating_products,
@@ -46,14 +48,12 @@ def fit_device(subgraph: Subgraph, recipe: Recipe, target: Target, dtype: str) -
     """An op that runs only in another type is left to the plan, which converts around it."""
 
     def rule(op: Op) -> list[Op] | None:
+        choices: list[tuple[str, ...]] = [(dtype,), (dtype, "int8", "float32")]
         if recipe.scheme_of(op.layer) == "float32":
             choices = [("float32",)]
-        else:
-            # An op that runs in float keeps its exact form, unless its integer form is as good.
-            choices = [(dtype,), (dtype, "int8", "float32")]
+        elif op.kind == "DIV":  # its integer form is coarse, so that is only for lack of float
+            choices = choices[1:]
         for types in choices:
-            if types == (dtype,) and op.kind in ("DIV", "POW") and _runs(op, target, "float32"):
-                continue
             if (ops := _spelled(op, target, types, _MAX_DEPTH)) is not None:
                 return None if ops == [op] else ops
         return None

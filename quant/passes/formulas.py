@@ -121,3 +121,15 @@ def as_chosen_number(op: Op) -> list[Op] | None:
     numbers = [chain.constant(f"number{value}", [value]) for value in (1, 0)]
     chain.add("chosen", "SELECT_V2", [op.input(0), *numbers], op.output.shape)
     return chain.finish()
+
+
+def as_masked_difference(op: Op) -> list[Op] | None:
+    """A choice between whole numbers, such as JAX puts before a lookup."""
+    if op.kind != "SELECT_V2" or op.output.dtype != "int32":
+        return None
+    chain, (condition, chosen, other) = Chain(op.output), op.operands
+    mask = chain.add("mask", "CAST", [condition], condition.shape)
+    chain.apply("ADD", chain.apply("MUL", chain.apply("SUB", chosen, other), mask), other)
+    for new in chain.ops:
+        new.output.dtype = "int32"
+    return chain.finish()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from quant.edit import Chain, with_options
 from quant.graph import Op, Tensor
@@ -13,35 +14,37 @@ from quant.passes.moves import finished, padded, shaped, source_positions, taken
 from quant.rules import constant_filter, fused_activation
 from quant.tflite.schema import SAME, VALID, options
 
-_WINDOWS = ("CONV_2D", "DEPTHWISE_CONV_2D", "AVERAGE_POOL_2D", "MAX_POOL_2D")
+_FILTERS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 
 
 def as_padded_window(op: Op) -> list[Op] | None:
-    """An NPU takes long strides and large windows only with VALID padding."""
-    if op.kind not in _WINDOWS or op.options.padding != SAME:
+    """An NPU takes long strides only with VALID padding."""
+    if op.kind not in (*_FILTERS, "MAX_POOL_2D") or op.options.padding != SAME:
         return None
     chain, source = Chain(op.output), op.input(0)
-    amounts = same_padding(op, source.shape)
     # Mirrored values lie in the same window, so they change no maximum.
     kind = "MIRROR_PAD" if op.kind == "MAX_POOL_2D" else "PAD"
-    inputs = [padded(chain, source, [[0, 0], *amounts, [0, 0]], kind), *op.inputs[1:]]
+    source = padded(chain, source, [[0, 0], *same_padding(op, source.shape), [0, 0]], kind)
     opts = with_options(op, "", padding=VALID)
-    result = chain.add("valid", op.kind, inputs, op.output.shape, opts)
-    if op.kind == "AVERAGE_POOL_2D":  # the zeros must not count
-        shares = []
-        for size, edges, taps, stride in zip(
-            source.shape[1:3],
-            amounts,
-            (opts.filterHeight, opts.filterWidth),
-            (opts.strideH, opts.strideW),
-            strict=True,
-        ):
-            shares.append(
-                np.convolve(np.pad(np.ones(size), edges), np.ones(taps), "valid")[::stride] / taps
-            )
-        chain.apply("MUL", result, chain.constant("border", 1 / np.outer(*shares)[..., None]))
-        chain.ops[-1].options.fusedActivationFunction = fused_activation(op)
-        opts.fusedActivationFunction = 0
+    chain.add("valid", op.kind, [source, *op.inputs[1:]], op.output.shape, opts)
+    return chain.finish()
+
+
+def as_corrected_sum(op: Op) -> list[Op] | None:
+    """A padded average as a filter of ones, divided by the number of real values in each window."""
+    if op.kind != "AVERAGE_POOL_2D" or op.options.padding != SAME:
+        return None
+    chain, source, pool = Chain(op.output), op.input(0), op.options
+    window, depth = (pool.filterHeight, pool.filterWidth), source.shape[3]
+    inputs = [source, chain.constant("ones", np.ones((1, *window, depth)))]
+    inputs.append(chain.constant("zero", np.zeros(depth)))
+    opts = options("DepthwiseConv2D", padding=SAME, strideH=pool.strideH, strideW=pool.strideW)
+    opts.depthMultiplier = 1
+    total = chain.add("total", "DEPTHWISE_CONV_2D", inputs, op.output.shape, opts)
+    real = np.pad(np.ones(source.shape[1:3]), same_padding(op, source.shape))
+    counts = sliding_window_view(real, window)[:: pool.strideH, :: pool.strideW].sum(axis=(2, 3))
+    chain.apply("MUL", total, chain.constant("shares", 1 / counts[..., None]))
+    chain.ops[-1].options.fusedActivationFunction = fused_activation(op)
     return chain.finish()
 
 
@@ -58,10 +61,9 @@ def as_padded_rows(op: Op) -> list[Op] | None:
 
 def as_short_strides(op: Op) -> list[Op] | None:
     """A long stride as a short one, of whose results only some are kept."""
-    if op.kind not in _WINDOWS[:2] or op.options.padding != VALID:
+    if op.kind not in _FILTERS or op.options.padding != VALID:
         return None
     chain, (batch, *counts, depth) = Chain(op.output), op.output.shape
-    source: Tensor | None = op.input(0)
     strides = op.options.strideH, op.options.strideW
     dilations = op.options.dilationHFactor, op.options.dilationWFactor
     short = [max(step for step in (1, 2, 3) if stride % step == 0) for stride in strides]
@@ -70,7 +72,7 @@ def as_short_strides(op: Op) -> list[Op] | None:
     sizes = zip(op.input(0).shape[1:3], op.input(1).shape[1:3], dilations, short, strict=True)
     dense = [(size - (taps - 1) * gap - 1) // step + 1 for size, taps, gap, step in sizes]
     opts = with_options(op, "", strideH=short[0], strideW=short[1])
-    source = chain.add("dense", op.kind, op.inputs, (batch, *dense, depth), opts)
+    source: Tensor | None = chain.add("dense", op.kind, op.inputs, (batch, *dense, depth), opts)
     for axis, count in enumerate(counts):
         picks = np.arange(count) * (strides[axis] // short[axis])
         source = source and taken(chain, source, axis + 1, picks)

@@ -107,7 +107,9 @@ def _plain_mean(op: Op) -> str | None:
 
 
 def _short_sum(op: Op) -> str | None:
+    grid = op.input(0).grid
     long = any(op.input(0).shape[axis] > _MAX_SIDE for axis in _axes(op))
+    long &= grid is None or grid.zero != 0
     return f"it sums {_MAX_SIDE} values along an axis at most" if long else None
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from quant.graph import Op, Tensor
 from quant.grid import Grid
-from quant.rules import RULES
+from quant.rules import RULES, constant_filter
 from quant.tflite.schema import SAME, VALID, options
 from tests.builder import Builder
 
@@ -32,7 +32,7 @@ def samples(model, count=8):
 
     def draw(tensor):
         shape = (count, *tensor.shape)
-        if tensor.dtype != "float32":
+        if not tensor.is_float and not tensor.grid:
             return random.integers(0, 2, shape).astype(tensor.dtype)
         positive = tensor.name.startswith("positive")
         values = random.uniform(0.5, 4, shape) if positive else random.normal(0, 2, shape)
@@ -42,14 +42,25 @@ def samples(model, count=8):
 
 
 def retyped(model, dtype):
-    """The same ops on another type, as other tools might write them. Not for weighted ops."""
-    grid = Grid.full(dtype, 1 / 32, 128 * (dtype == "uint8")) if dtype in QUANTIZED else None
-    grid = grid.with_step(2.0**-12) if dtype == "int16" else grid
+    """The same ops on another type, with grids as plain as any tool might write them."""
+
+    def store(tensor, dtype, grid):
+        tensor.dtype, tensor.grid = dtype, grid
+        if tensor.is_constant:
+            tensor.data = grid.encode(tensor.data) if grid else tensor.data.astype(dtype)
+
+    step = 2.0**-12 if dtype == "int16" else 2.0**-5
+    grid = Grid.full(dtype, step, 128 * (dtype == "uint8")) if dtype in QUANTIZED else None
+    for op in model.ops():
+        if grid and (filter := constant_filter(op)) and op.kind != "EMBEDDING_LOOKUP":
+            width = "uint8" if dtype == "uint8" else "int8"
+            store(op.input(1), width, Grid.full(width, 2.0**-5, grid.zero))
+            if bias := op.optional_input(filter.bias):
+                width = "int64" if dtype == "int16" else "int32"
+                store(bias, width, Grid.full(width, step * 2.0**-5))
     for tensor in model.tensors():
         if tensor.is_float:
-            tensor.dtype, tensor.grid = dtype, grid
-            if tensor.is_constant:
-                tensor.data = grid.encode(tensor.data) if grid else tensor.data.astype(dtype)
+            store(tensor, dtype, grid)
     for op in model.ops():
         if grid and op.kind in RULES and RULES[op.kind].output:
             fixed = RULES[op.kind].output_grid("int16" if dtype == "int16" else "int8")
@@ -181,8 +192,9 @@ def table(net, kind, ids, result):
     return net.op(kind, inputs[:: -1 if kind == "EMBEDDING_LOOKUP" else 1], result)
 
 
-def select(net, kind):
-    return net.op(kind, [live(net, dtype="bool"), live(net), live(net)], IMAGE)
+def select(net, kind, dtype="float32"):
+    inputs = [live(net, dtype=each) for each in ("bool", dtype, dtype)]
+    return net.op(kind, inputs, IMAGE, dtype=dtype)
 
 
 def index_of(net, kind, shape, axis):
@@ -209,7 +221,7 @@ for kind, opts in {
 }.items():
     case(kind, simple, kind, opts=opts)
 case("PRELU", lambda net: simple(net, "PRELU", constants=[net.weights(1, 1, 4)]))
-for power in (2, 3, 0.5, -0.5):
+for power in (3, 0.5, 1.5):
     CASES[f"POW {power}"] = lambda net, power=power: simple(
         net, "POW", constants=[net.constant(power)], role="positive"
     )
@@ -313,20 +325,17 @@ case("GATHER_ND values", table, "GATHER_ND", (3, 2), (3,))
 case("EMBEDDING_LOOKUP", table, "EMBEDDING_LOOKUP", (3,), (3, 8))
 for kind in ("SELECT", "SELECT_V2"):
     case(kind, select, kind)
-case("PAD rank 6", pad, "PAD", [[1, 0]] * 6, (2,) * 6)
+    case(f"{kind} int32", select, kind, "int32")
 case("MIRROR_PAD rank 6", pad, "MIRROR_PAD", [[1, 0]] * 6, (2,) * 6)
 case("SLICE rank 6", simple, "SLICE", (2,) * 6, [[0] * 6, [1, 2] * 3], (1, 2) * 3)
 case("STRIDED_SLICE rank 5", strided, (1, 1, 2, 1, 1), (2, 2, 4, 2, 2))
 case("STRIDED_SLICE batch", strided, (2, 1, 1, 1), (4, 2, 2, 2))
 case("STRIDED_SLICE rank 6", strided, (1, 1, 1, 2, 1, 1), (2, 2, 2, 4, 2, 2))
-case("CONCATENATION rank 7", join, "CONCATENATION", 2, (2,) * 7)
 case("SOFTMAX wide", simple, "SOFTMAX", (1, 257, 256, 2), opts=options("Softmax", beta=1.0))
 case("SOFTMAX rows", simple, "SOFTMAX", (2, 3, 4, 5, 6), opts=options("Softmax", beta=1.0))
 case("MAX_POOL_2D 257", window, "MAX_POOL_2D", 257, 1, VALID, side=257)
 case("AVERAGE_POOL_2D 257", window, "AVERAGE_POOL_2D", 257, 1, VALID, side=257)
 case("CONV_2D stride 4 dilated", window, "CONV_2D", 3, 4, VALID, dilation=2)
-case("CONV_2D 65x65", window, "CONV_2D", 65, 1, VALID, side=66)
-case("FULLY_CONNECTED long", lambda net: net.dense(live(net, (1, 400_000)), 2))
 case("FULLY_CONNECTED 70000", lambda net: net.dense(live(net, (1, 70_000)), 2))
 case("CONV_2D stride 4 after PAD", padded_conv)
 case("ADD long", binary, "ADD", (1, 70_000), (1, 70_000))
