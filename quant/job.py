@@ -164,7 +164,7 @@ class _Job:
             recipe=candidate.recipe,
             target=fit,
             tensors=tensor_rows(candidate.model, plan, spans, histograms),
-            fake_quants=fake_quant_rows(self.source.trained_grids, plan),
+            fake_quants=fake_quant_rows(self.source, plan),
             trials=attempts.trials,
             stage_seconds={},
             versions={

@@ -8,8 +8,8 @@ import numpy as np
 
 from quant.calibrate.histograms import Counts
 from quant.calibrate.visible import Range
-from quant.graph import Model, Op, Tensor
-from quant.grid import Grid, TrainedGrid
+from quant.graph import Model, Op, Source, Tensor
+from quant.grid import Grid
 from quant.plan import Plan
 from quant.report import FakeQuant, GridSummary, Histogram, Layer, TensorStatistics
 from quant.rules import constant_filter
@@ -106,12 +106,14 @@ def _is_table(op: Op) -> bool:
     return op.kind == "GATHER" and op.input(0).is_constant and op.input(0).is_float
 
 
-def fake_quant_rows(nodes: list[TrainedGrid], plan: Plan) -> list[FakeQuant]:
+def fake_quant_rows(source: Source, plan: Plan) -> list[FakeQuant]:
     grids = plan.grids()
     marked = {op.options: op.output for op in plan.steps if op.kind == "FAKE_QUANT"}
     constants = {t.trained.node: t for op in plan.steps for t in op.operands if t.trained}
     rows = []
-    for node in nodes:
+    dropped = {finding.tensor for finding in source.findings if finding.code == "grid_moved"}
+    for node in source.trained_grids:
+        moved = node in plan.moved or node.name in dropped
         tensor = marked.get(node) or constants.get(node)
         grid = grids.get(tensor) if tensor else None
         rows.append(
@@ -119,13 +121,13 @@ def fake_quant_rows(nodes: list[TrainedGrid], plan: Plan) -> list[FakeQuant]:
                 name=node.name,
                 op=node.op,
                 tensor=tensor.name if tensor else None,
-                kind="activation" if node in marked else "weight",
+                kind="activation" if node in marked or not node.scale.size else "weight",
                 num_bits=node.num_bits,
                 narrow_range=node.narrow_range,
                 axis=node.axis,
                 scales=np.ravel(node.scale).tolist(),
                 zero_points=np.ravel(node.zero_point).astype(int).tolist(),
-                status="moved" if node in plan.moved else "kept" if grid else "float",
+                status="moved" if moved else "kept" if grid else "float",
                 grid=summarize(grid),
             )
         )

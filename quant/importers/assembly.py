@@ -19,9 +19,9 @@ from quant.trained.matching import attach_weight_grids
 
 @dataclass
 class Part:
-    """One signature as a model. After its named ends come an input and an output per `state`."""
+    """Equal signatures as a model. After its named ends come an input and an output per `state`."""
 
-    key: str
+    keys: list[str]
     model: Model
     input_names: list[str]
     output_names: list[str]
@@ -41,13 +41,13 @@ def assemble(parts: list[Part], format: str, recipe: Recipe) -> Source:
         main, *called = part.model.subgraphs
         renumber_calls(part.model, {1 + i: len(model.subgraphs) + i for i in range(len(called))})
         model.subgraphs += called
-        main.name = part.key
+        main.name = part.keys[0]
         _use_variables(main, part)
         inputs = _name(main.inputs, part.input_names, part.labels)
         taken = {tensor.name for tensor in main.inputs}
         labels = {name: label for name, label in part.labels.items() if label not in taken}
         outputs = _name(main.outputs, part.output_names, labels, skip=main.inputs)
-        model.signatures.append(Signature(part.key, index, inputs, outputs))
+        model.signatures += [Signature(key, index, inputs, outputs) for key in part.keys]
         source.trained_grids += part.grids
         source.findings += [found for found in part.findings if found not in source.findings]
     _initialize_variables(model, parts)

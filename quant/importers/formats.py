@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-import tarfile
-import zipfile
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
+from quant import archives
 from quant.errors import InputError
 
 Format = Literal["tflite", "keras", "h5", "saved_model", "graph_def"]
@@ -52,10 +51,8 @@ def identify(path: Path) -> Format:
     for pattern, found in _FIRST_BYTES.items():
         if re.match(pattern, head, re.DOTALL):
             return found
-    if head.startswith(b"PK"):
-        return _marker(_zip_names(path))[0]
-    if _is_tar(path):
-        return "saved_model"
+    if kind := archives.kind(path):
+        return _marker(archives.zip_members(path))[0] if kind == "zip" else "saved_model"
     seen = (what for pattern, what in _LOOKALIKES.items() if re.match(pattern, head, re.DOTALL))
     raise InputError("bad_model", f"This file is {next(seen, 'not a model')}. Give {FORMATS}.")
 
@@ -73,7 +70,7 @@ def find_model(folder: Path) -> tuple[Format, Path]:
 
 
 def _marker(names: Iterable[str]) -> tuple[Format, PurePosixPath]:
-    paths = (PurePosixPath(name.replace("\\", "/")) for name in names)
+    paths = map(PurePosixPath, names)
     markers = sorted(path for path in paths if path.name in MARKERS)
     if not markers:
         raise InputError(
@@ -90,21 +87,3 @@ def _marker(names: Iterable[str]) -> tuple[Format, PurePosixPath]:
             f"{others[0].parent}). Give one of them.",
         )
     return MARKERS[first.name], first.parent
-
-
-def _zip_names(path: Path) -> list[str]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.namelist()
-    except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
-        raise InputError(
-            "bad_model",
-            f"The model's zip archive is truncated or damaged ({error}). Save or copy it again.",
-        ) from None
-
-
-def _is_tar(path: Path) -> bool:
-    try:
-        return tarfile.is_tarfile(path)
-    except (EOFError, OSError):
-        return False

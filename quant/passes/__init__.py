@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from quant.edit import clone
+from quant.edit import clone, expand
 from quant.graph import Model
+from quant.passes.channel_clips import with_channel_clips
 from quant.passes.fuse import fold_padding, fold_scalars, fuse_activations
 from quant.passes.recurrent import expand_recurrent
 from quant.passes.shapes import sized_inputs
@@ -35,4 +36,5 @@ def clean(model: Model, recipe: Recipe, has_data: bool = True) -> tuple[Model, l
         fuse_activations(subgraph)
         fold_padding(subgraph)
         fold_scalars(subgraph)
+        expand(subgraph, with_channel_clips)
     return model, findings

@@ -65,7 +65,10 @@ def trained_activation_grid(node: TrainedGrid, tensor: str, moves: Moves) -> Gri
     else:
         return centred_grid(dtype, step if step > 0 else 1.0, low, high)
     span = float(np.min(node.low * node.scale)), float(np.max(node.high * node.scale))
-    return covering_grid(dtype, span)
+    if dtype == "int8":
+        return covering_grid(dtype, span)
+    step = max(-span[0], span[1]) / highest  # the codes past the range's nearer end stay clipped
+    return centred_grid(dtype, step, round(span[0] / step), round(span[1] / step))
 
 
 def covering_grid(

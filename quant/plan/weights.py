@@ -109,6 +109,8 @@ class FilterGrids:
         if precision.scheme == "dynamic" and (op.kind == "DEPTHWISE_CONV_2D" or grouped):
             # Given a single scale, the first kernel returns garbage and the second refuses.
             scale = np.broadcast_to(scale, op.input(1).shape[axis])
+        if storage == "int2" and op.kind == "FULLY_CONNECTED":  # XNNPACK takes it only per axis
+            scale = np.broadcast_to(scale, op.input(1).shape[axis])
         return replace(Grid.full(storage, scale, 0, axis), low=low, high=high)
 
     def _trained(self, op: Op, filter: Filter, precision: Precision, axis: int) -> Grid | None:

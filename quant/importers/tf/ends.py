@@ -45,6 +45,8 @@ def cut(program: Program, recipe: Recipe) -> None:
     if recipe.inputs or recipe.outputs:
         needed = {node.name for node in ancestors(program.nodes, program.outputs.values())}
         program.inputs = {n: t for n, t in program.inputs.items() if split(t)[0] in needed}
+        if not any(name in program.values for name in needed):  # no update can matter then
+            program.prune(keep_order=True)
 
 
 def size_inputs(program: Program, recipe: Recipe) -> None:

@@ -21,7 +21,7 @@ def read_frozen_graph(path: Path, recipe: Recipe) -> Program:
     inputs = {node.name: node.name for node in graph.node if node.op == "Placeholder"}
     program = Program.of(DEFAULT_SIGNATURE, graph, inputs, {})
     if recipe.outputs:
-        program.effects = list(program.nodes)  # `cut` finds the outputs among them
+        program.effects = list(program.nodes)  # all are kept until `cut` has found the outputs
         return program
 
     if not recipe.inputs:

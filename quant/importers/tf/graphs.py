@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -41,10 +42,11 @@ class Program:
         functions = {function.signature.name: function for function in graph.library.function}
         return cls(key, nodes, functions, graph.versions, inputs, outputs, **fields)
 
-    def prune(self) -> None:
-        """Keep what the ends and effects need, in an order in which it can run."""
+    def prune(self, keep_order: bool = False) -> None:
+        """Keep what the ends and effects need, each node after its inputs or else where it was."""
         roots = [*self.inputs.values(), *self.effects, *self.outputs.values()]
-        self.nodes = {node.name: node for node in ancestors(self.nodes, roots)}
+        needed = {node.name: node for node in ancestors(self.nodes, roots)}
+        self.nodes = {n: needed[n] for n in self.nodes if n in needed} if keep_order else needed
         self.functions = called_functions(self.nodes.values(), self.functions)
 
     def graph_def(self) -> Any:
@@ -52,6 +54,21 @@ class Program:
         return tf.compat.v1.GraphDef(
             node=self.nodes.values(), library=library, versions=self.versions
         )
+
+    def digest(self) -> bytes:
+        """Equal for pruned programs that have the same ends and do the same."""
+        places = {name: index for index, name in enumerate(self.nodes)}
+
+        def sources(tensors: Iterable[str]) -> list[tuple[int, int]]:
+            return [(places[name], index) for name, index in map(split, tensors)]
+
+        ends = [(list(ends), sources(ends.values())) for ends in (self.inputs, self.outputs)]
+        digest = hashlib.sha256(repr(ends).encode())
+        for name, node in self.nodes.items():
+            variable = name if name in self.values else ""
+            bare = type(node)(op=node.op, attr=node.attr).SerializeToString(deterministic=True)
+            digest.update(repr((variable, sources(node.input), len(bare))).encode() + bare)
+        return digest.digest()
 
     def all_nodes(self) -> Iterator[Node]:
         yield from self.nodes.values()

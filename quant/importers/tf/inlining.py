@@ -6,6 +6,7 @@ such as a detector's post-process, whose body is a stand-in that returns zeros.
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Iterable
 
@@ -17,6 +18,7 @@ from quant.importers.tf.graphs import (
     Node,
     Program,
     ancestors,
+    called_functions,
     data_inputs,
     output_types,
     split,
@@ -38,16 +40,13 @@ def inline(program: Program) -> None:
     rename = inliner.copy(program.nodes.values(), None, [], 0)
     program.outputs = {name: rename(tensor) for name, tensor in program.outputs.items()}
     program.nodes, program.effects = inliner.nodes, []
-    program.functions = {name: _copy(f) for name, f in program.functions.items()}
+    called = called_functions(program.nodes.values(), program.functions)
+    program.functions = {name: copy.deepcopy(function) for name, function in called.items()}
     for node in program.all_nodes():
         node.device = ""
         node.ClearField("experimental_type")
         for hint in _HINTS:
             node.attr.pop(hint, None)
-
-
-def _copy(function: Function) -> Function:
-    return type(function).FromString(function.SerializeToString())
 
 
 class _Inliner:

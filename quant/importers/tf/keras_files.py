@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import zipfile
-from collections import ChainMap, Counter
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,10 @@ import h5py
 import keras
 import numpy as np
 import tensorflow as tf
-import tensorflow_model_optimization as tfmot
 import tf_keras
 
 from quant.errors import InputError
+from quant.importers.tf import optimized_layers
 from quant.importers.tf.ends import input_shape
 from quant.importers.tf.graphs import DEFAULT_SIGNATURE, Program
 from quant.importers.tf.keras_guard import refuse_custom_code, refuse_links
@@ -40,19 +40,20 @@ def read_h5(path: Path, scratch: Path, recipe: Recipe) -> Program:
 
 def read_keras_folder(folder: Path, scratch: Path, recipe: Recipe) -> Program:
     """An unpacked .keras file. Keras gets an archive of just the three files that were checked."""
-    checked = scratch / "checked"
-    checked.mkdir()
     for name in ("config.json", "metadata.json", "model.weights.h5"):
         if not (folder / name).is_file():
             raise InputError("bad_model", f"The Keras model lacks its {name}. Save it again.")
-        (checked / name).symlink_to((folder / name).resolve())
-    with h5py.File(checked / "model.weights.h5", "r", locking=False) as file:
+    with h5py.File(folder / "model.weights.h5", "r", locking=False) as file:
         refuse_links(file)
-    config = json.loads((checked / "config.json").read_bytes())
-    version = json.loads((checked / "metadata.json").read_bytes())["keras_version"]
-    with zipfile.ZipFile(scratch / "model.keras", "w") as archive:
-        for member in checked.iterdir():
-            archive.write(member, member.name)
+    config = json.loads(
+        (folder / "config.json").read_bytes(), object_hook=optimized_layers.built_once
+    )
+    metadata = (folder / "metadata.json").read_bytes()
+    with zipfile.ZipFile(scratch / "model.keras", "w", strict_timestamps=False) as archive:
+        archive.writestr("config.json", json.dumps(config))
+        archive.writestr("metadata.json", metadata)
+        archive.write(folder / "model.weights.h5", "model.weights.h5")
+    version = json.loads(metadata)["keras_version"]
     return _trace(_load(scratch / "model.keras", config, version), recipe)
 
 
@@ -60,8 +61,7 @@ def _load(path: Path, config: Any, version: str) -> Any:
     if not version.startswith(("1.", "2")):
         refuse_custom_code(config, keras, ())
         return keras.saving.load_model(path, compile=False, safe_mode=True)
-    scopes = tfmot.quantization.keras.quantize_scope(), tfmot.sparsity.keras.prune_scope()
-    extras = dict(ChainMap(*(table for scope in scopes for table in scope.custom_objects)))
+    extras = optimized_layers.classes()
     refuse_custom_code(config, tf_keras, extras)
     with tf_keras.utils.custom_object_scope(extras):
         return tf_keras.models.load_model(str(path), compile=False, safe_mode=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import tensorflow as tf
@@ -43,8 +44,15 @@ def import_model(path: Path, format: Format, recipe: Recipe) -> Source:
             program.prune()
             inline(program)
             cut(program, recipe)
+            program.effects = variables.updates(program)
+            program.prune(keep_order=True)  # of the variables' reads and writes
+            refuse_outside_ops(program.all_nodes())
         state = set().union(*map(variables.assigned_variables, programs))
-        parts = [_convert(program, state, recipe) for program in programs]
+        # Keras exports one function under two keys, and one subgraph serves both.
+        alike: defaultdict[bytes, list[Program]] = defaultdict(list)
+        for program in programs:
+            alike[program.digest() if len(programs) > 1 else b""].append(program)
+        parts = [_convert(same, state, recipe) for same in alike.values()]
     except _DAMAGE as error:
         cause = " ".join(str(error).split())[-400:].rstrip(".") or type(error).__name__
         raise InputError(
@@ -71,17 +79,16 @@ def _read(
     return format, [(read_h5 if format == "h5" else read_keras_folder)(path, scratch, recipe)]
 
 
-def _convert(program: Program, state: set[str], recipe: Recipe) -> Part:
+def _convert(alike: list[Program], state: set[str], recipe: Recipe) -> Part:
+    program = alike[0]
     names = list(program.inputs), list(program.outputs)
     size_inputs(program, recipe)
     tensors = variables.expose_state(program, state)
-    if not recipe.outputs:
-        variables.refuse_other_updates(program)
     # The keys start with a character that no signature's name can start with.
     program.inputs |= {f"^{name}": before for name, (before, _) in tensors.items()}
     program.outputs |= {f"^{name}": after for name, (_, after) in tensors.items()}
     program.prune()
-    refuse_outside_ops(program.all_nodes())
+    variables.refuse_other_updates(program)
     _check_size(program)
     variables.freeze(program)
     program.prune()
@@ -90,7 +97,14 @@ def _convert(program: Program, state: set[str], recipe: Recipe) -> Part:
     model = convert(program, marks.grids)
     initial = {name: program.values[name] for name in tensors}
     return Part(
-        program.key, model, *names, program.labels, initial, marks.grids, marks.weights, findings
+        [each.key for each in alike],
+        model,
+        *names,
+        program.labels,
+        initial,
+        marks.grids,
+        marks.weights,
+        findings,
     )
 
 

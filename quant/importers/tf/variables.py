@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorflow.python.framework import convert_to_constants
 
 from quant.errors import InputError
-from quant.importers.tf.graphs import Node, Program, data_inputs, rewrite, split
+from quant.importers.tf.graphs import Node, Program, called_functions, data_inputs, rewrite, split
 
 _UPDATES = {
     "AssignVariableOp": "Identity",
@@ -18,9 +18,20 @@ _UPDATES = {
 _CHANGES_A_VARIABLE = re.compile(r"Assign.*|Resource(?!Gather).*|Scatter(Add|Sub|Update)")
 
 
+def updates(program: Program) -> list[str]:
+    """The nodes that change a variable, themselves or in a loop or a branch."""
+
+    def changes(node: Node) -> bool:
+        bodies = called_functions([node], program.functions).values()
+        inner = (inner for function in bodies for inner in function.node_def)
+        return any(_CHANGES_A_VARIABLE.fullmatch(each.op) for each in (node, *inner))
+
+    return [name for name, node in program.nodes.items() if changes(node)]
+
+
 def assigned_variables(program: Program) -> set[str]:
-    updates = (node for node in program.nodes.values() if node.op in _UPDATES)
-    return {program.producer(node.input[0])[0].name for node in updates}
+    nodes = (node for node in program.nodes.values() if node.op in _UPDATES)
+    return {program.producer(node.input[0])[0].name for node in nodes}
 
 
 def expose_state(program: Program, variables: set[str]) -> dict[str, tuple[str, str]]:

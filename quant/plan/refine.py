@@ -1,0 +1,101 @@
+"""Stores the operands of an op between trained grids in finer steps, with their values unchanged.
+
+A kernel holds its bias in whole steps of the accumulator, input step times weight step, and the
+builtin kernels round once more at that size. With few bits this is a large part of an output
+step, or several. Codes times a whole number, on a scale divided by it, make the step smaller.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from quant.graph import Op
+from quant.grid import STORAGE_BITS, Array, Grid, code_limits
+from quant.plan import Step
+from quant.plan.trained import centred_grid
+from quant.plan.weights import FilterGrids, least_scales
+from quant.rules import Filter, constant_filter
+
+# These round their results to their input's grid.
+AVERAGES = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
+
+# Shares of an op's outputs that are expected to be a step away from the source's. Past the first,
+# operands fill their types. Past the second, weights get a wider type, which costs bytes.
+_WORTH_A_CONVERSION = 0.005
+_WORTH_BYTES = 0.012
+_MAX_MULTIPLE = 127  # XNNPACK takes no QUANTIZE with a larger factor
+
+
+def refine(op: Op, step: Step, filters: FilterGrids) -> None:
+    """For an integer op whose result is bound for a trained grid."""
+    if (filter := constant_filter(op)) and op.input(filter.index).trained:
+        if op.kind != "EMBEDDING_LOOKUP":
+            _refine_filter(op, filter, step, filters)
+    elif op.kind in ("MEAN", "SUM", "MUL", *AVERAGES) and step.precision.dtype == "int16":
+        step.inputs = [grid and _finer_activation(grid, 2**15) for grid in step.inputs]
+        if op.kind in AVERAGES:
+            step.outputs = step.inputs[:1]
+
+
+def _refine_filter(op: Op, filter: Filter, step: Step, filters: FilterGrids) -> None:
+    tensor = op.optional_input(filter.bias)
+    bias = tensor.values if tensor else None
+
+    def room() -> int:
+        """How much finer the accumulator's step can get before the bias overflows."""
+        weights = step.input(filter.index)
+        least = least_scales(weights, bias, step.input(filter.source), step.output)
+        return int(min(_MAX_MULTIPLE, (weights.scale / least).min()))
+
+    def missed(rounds_twice: bool) -> float:
+        unit = step.input(filter.source).step * step.input(filter.index).scale.astype(np.float64)
+        return _missed_share(unit, bias, rounds_twice) / step.output.step
+
+    if missed(True) > _WORTH_A_CONVERSION:
+        step.inputs[filter.source] = _finer_activation(step.input(filter.source), room())
+    trained = step.input(filter.index)
+    limit = room()
+    # XNNPACK, which rounds once, takes no packed convolution.
+    packed_rounds_twice = op.kind != "FULLY_CONNECTED"
+    for dtype in ("int2", "int4", "int8"):
+        own = dtype == trained.dtype
+        bar = (
+            missed(True) > _WORTH_A_CONVERSION
+            if own
+            else missed(packed_rounds_twice) > _WORTH_BYTES
+        )
+        holds = filters.storage(op, filter, step.precision, *code_limits(dtype)) == dtype
+        if bar and holds and STORAGE_BITS[dtype] >= STORAGE_BITS[trained.dtype]:
+            step.inputs[filter.index] = _finer_weights(trained, dtype, limit)
+
+
+def _missed_share(unit: Array, bias: Array | None, rounds_twice: bool) -> float:
+    """The mean error of the accumulator, whose step is `unit`, as a real value."""
+    lost = 0.0 if bias is None else np.abs(bias - np.rint(bias / unit) * unit).mean()
+    return float(lost + rounds_twice * unit.mean() / 2)
+
+
+def _multiple(low: int, high: int, dtype: str, limit: int) -> int:
+    lowest, highest = code_limits(dtype)
+    return max(1, min(limit, lowest // min(low, -1), highest // max(high, 1)))
+
+
+def _finer_weights(grid: Grid, dtype: str, limit: int) -> Grid:
+    # Optimized int8 kernels count on -128 never being a weight.
+    low = -max(-grid.low, grid.high) if dtype == "int8" else grid.low
+    times = _multiple(low, -low if dtype == "int8" else grid.high, dtype, limit)
+    scale = grid.scale / np.float32(times)
+    return replace(grid, dtype=dtype, scale=scale, low=grid.low * times, high=grid.high * times)
+
+
+def _finer_activation(grid: Grid, limit: int) -> Grid:
+    low, high = grid.low - grid.zero, grid.high - grid.zero
+    if grid.dtype == "int8":
+        times = min(limit, 255 // max(high - low, 1))
+    else:
+        times = _multiple(low, high, grid.dtype, limit)
+    if times < 2:
+        return grid
+    return centred_grid(grid.dtype, grid.step / times, low * times, high * times)
