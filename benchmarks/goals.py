@@ -43,7 +43,7 @@ def goals_for(case: Case, kinds: list[str], effort: str) -> list[tuple[str, floa
     narrow, wide = scored("w4a8"), scored("w8a8")
     low, high = sorted([narrow.sqnr_db, wide.sqnr_db])
     small, large = narrow.bytes, wide.bytes
-    levels = {
+    levels: dict[str, list[float]] = {
         "min_sqnr_db": [round(max(db, 0), 1) for db in (low - 2, (low + high) / 2, high + 3)],
         "min_agreement": list(AGREEMENTS) if case.classifies else [],
         "max_bytes": [large, (small + large) // 2, small],
