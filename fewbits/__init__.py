@@ -48,10 +48,10 @@ _HOMES = {
 if not TYPE_CHECKING:  # Type checkers would take any misspelt name for one of these.
 
     def __getattr__(name: str) -> Any:
-        from fewbits.namesakes import own_packages
-
         for home, names in _HOMES.items():
             if name in names:
+                from fewbits.namesakes import own_packages
+
                 with own_packages():
                     return globals().setdefault(name, getattr(importlib.import_module(home), name))
         raise AttributeError(f"module 'fewbits' has no attribute '{name}'")

@@ -43,7 +43,8 @@ def recipe_fields(base: RecipeLike, changes: Mapping[str, Any]) -> dict[str, Any
         base = _read(Path(base))
     try:
         # Through JSON, so that NumPy's numbers and arrays mean what lists of floats would.
-        text = json.dumps([base or {}, changes], default=_builtin, allow_nan=False)
+        both = [base or {}, changes]
+        text = json.dumps(both, default=_builtin, allow_nan=False, ensure_ascii=False).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError("bad_recipe", f"The recipe must hold JSON values only: {error}.") from None
     fields: dict[str, Any] = _merge(*json.loads(text))

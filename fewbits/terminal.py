@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 if TYPE_CHECKING:
     from quant.requests import Progress
 
-BAR_FORMAT = "{desc:<10} {percentage:3.0f}% {bar:32} {elapsed}"
+BAR_FORMAT = "{desc:<10} {percentage:3.0f}% {bar} {elapsed}"
+BAR_WIDTH = 60
 
 
 def plain(text: str) -> str:
@@ -48,7 +50,10 @@ def progress_bar(quiet: bool = False) -> Iterator[Progress]:
         if bar is None:
             from tqdm import tqdm  # By now the engine is at work, so the import costs no time.
 
-            bar = tqdm(total=1, bar_format=BAR_FORMAT, leave=False, desc=plain(stage))
+            # Left to ask for itself, tqdm draws nothing on a terminal that reports no size.
+            size = shutil.get_terminal_size()
+            width = min(size.columns - 1, BAR_WIDTH)
+            bar = tqdm(total=1, bar_format=BAR_FORMAT, leave=False, ncols=width, nrows=size.lines)
         bar.n = fraction
         bar.set_description_str(plain(stage))
 

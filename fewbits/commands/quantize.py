@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from fewbits import exports
 from fewbits.files import existing
 from fewbits.terminal import progress_bar, warn
+from quant.errors import InputError
 from quant.spawn import Child
 
 if TYPE_CHECKING:
@@ -49,6 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.threads is not None and args.threads < 1:
+        raise InputError("bad_threads", "--threads must be at least 1.")
     report = _on_service(args) if args.server is not None else _on_this_machine(args)
     return exports.finish(args, report, Path(args.model).absolute().name)
 

@@ -35,7 +35,7 @@ export function commandBlocks(request, [model = "model.tflite", data, evalData],
     `curl ${quote(url("jobs"))}`,
     needsKey && '-H "Authorization: Bearer $FEWBITS_API_KEY"',
     "-H 'Content-Type: application/json'",
-    `-d ${quote(JSON.stringify(body, null, 1))}`,
+    `-d ${quote(JSON.stringify(body, null, 2))}`,
   );
   return [
     codeBlock(

@@ -56,7 +56,7 @@ const numbers = (placeholder, mayBeList) => ({
 });
 
 const SCHEME = choice(
-  ["auto", "Auto: 8 bits, wider where needed"],
+  ["auto", "Auto (recommended)"],
   ["w8a8", "w8a8: all 8-bit integers"],
   ["w8a16", "w8a16: 16-bit activations"],
   ["w4a8", "w4a8: 4-bit weights"],
@@ -81,11 +81,11 @@ export const CONTROLS = {
   "weights.num_bits": ["Weight bits", bits(8)],
   "activations.num_bits": ["Activation bits", bits(16)],
   io: ["Input and output type", IO],
-  "weights.narrow_range": ["Narrow range", toggle(true), "Weights leave out the lowest code."],
-  "weights.per_axis": ["Per-axis scales", toggle(true), "Each weight channel has its own."],
-  "goal.min_sqnr_db": ["Least SQNR (dB)", numbers("such as 30")],
-  "goal.min_agreement": ["Least agreement", numbers("such as 0.98")],
-  "goal.max_bytes": ["Most bytes", numbers("such as 250000")],
+  "weights.narrow_range": ["Narrow range", toggle(true), "Skip the lowest weight code."],
+  "weights.per_axis": ["Per-axis scales", toggle(true), "One per weight channel."],
+  "goal.min_sqnr_db": ["Minimum SQNR (dB)", numbers("e.g. 30")],
+  "goal.min_agreement": ["Minimum agreement", numbers("e.g. 0.98")],
+  "goal.max_bytes": ["Maximum size (bytes)", numbers("e.g. 250000")],
   "preprocess.scale": ["Scale", numbers("1", true)],
   "preprocess.mean": ["Mean", numbers("0", true)],
   "preprocess.std": ["Standard deviation", numbers("1", true)],

@@ -70,20 +70,33 @@ export const legend = (entries) =>
     entries.map(([token, label]) => h("li", h(`span.swatch.${token}`), label)),
   );
 
-/** Writes each point's tag above it. */
+/** Writes each point's tag beside it, on a side where it covers nothing. */
 const pointTags = (points) => ({
   id: "pointTags",
   afterDatasetsDraw(drawn) {
-    const places = Map.groupBy(
-      drawn.getDatasetMeta(0).data.map(({ x, y }, index) => ({ x, y, tag: points[index].tag })),
-      ({ x, y }) => `${Math.round(x / 24)} ${Math.round(y / 16)}`,
-    );
-    const font = `600 12px ${Chart.defaults.font.family}`;
-    Object.assign(drawn.ctx, { font, fillStyle: colour("text"), textAlign: "center" });
-    for (const near of places.values()) {
-      const tags = near.flatMap((point) => point.tag ?? []);
-      drawn.ctx.fillText(tags.join(", "), near[0].x, near[0].y - 13);
-    }
+    const { ctx, chartArea } = drawn;
+    const dots = drawn.getDatasetMeta(0).data;
+    const taken = dots.map(({ x, y }) => ({ x, y, reach: 6 }));
+    const isFree = (a) =>
+      a.x + a.reach < chartArea.right &&
+      taken.every((b) => Math.abs(a.x - b.x) >= a.reach + b.reach || Math.abs(a.y - b.y) >= 11);
+    ctx.font = `600 12px ${Chart.defaults.font.family}`;
+    Object.assign(ctx, { fillStyle: colour("text"), textAlign: "center", textBaseline: "middle" });
+    points.forEach(({ tag }, index) => {
+      if (!tag) return;
+      const { x, y } = dots[index];
+      const reach = ctx.measureText(tag).width / 2;
+      const sides = [
+        { x: x + reach + 11, y, reach },
+        { x: x - reach - 11, y, reach },
+        { x, y: y - 17, reach },
+        { x, y: y + 17, reach },
+      ];
+      const place = sides.find(isFree);
+      if (!place) return;
+      taken.push(place);
+      ctx.fillText(tag, place.x, place.y);
+    });
   },
 });
 
@@ -108,10 +121,9 @@ export function sizeAgainstQuality(points, onPick) {
       ],
     },
     options: {
-      layout: { padding: { top: 20 } },
       scales: {
-        x: axis("File size", bytes, { grace: "10%", beginAtZero: true }),
-        y: axis("SQNR (dB)", String, { grace: "10%" }),
+        x: axis("File size", bytes, { grace: "15%", bounds: "data", beginAtZero: true }),
+        y: axis("SQNR (dB)", String, { grace: "20%", bounds: "data" }),
       },
       plugins: { tooltip: tooltip(describe) },
       onClick: (_, [item]) => item && onPick?.(points[item.index]),

@@ -14,14 +14,10 @@ export async function comparePage({ id, signal }) {
   id ??= recent[0]?.model_id;
   const title = ["Compare", "The results of one model, side by side."];
   if (!id) return [pageHead(...title), nothing("#/new")];
-  const [model, page] = await Promise.all([
-    get(`models/${id}`, signal),
-    newest("jobs", signal, { status: "succeeded", model_id: id }),
-  ]);
-  const models = new Map([
-    ...recent.map((job) => [job.model_id, job.model_name]),
-    [id, model.name],
-  ]);
+  const page = await newest("jobs", signal, { status: "succeeded", model_id: id });
+  // Results outlive their model, so its name comes from them where it can.
+  const shown = page.items[0]?.model_name ?? (await get(`models/${id}`, signal)).name;
+  const models = new Map([...recent.map((job) => [job.model_id, job.model_name]), [id, shown]]);
   const onchange = ({ target }) => (location.hash = `#/compare/${target.value}`);
   const picker = h("label.row.picker", "Model", select({ onchange }, [...models], id));
   const jobs = page.items.toReversed().map((job, index) => ({ ...job, tag: `#${index + 1}` }));

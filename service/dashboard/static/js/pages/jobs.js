@@ -103,14 +103,14 @@ function summaryTiles({ jobs, verdicts, ...totals }) {
     tile(
       "Results",
       count(jobs.succeeded),
-      `${count(attention)} not OK, ${count(jobs.failed)} jobs failed`,
+      `${count(attention)} not OK, ${plural(jobs.failed, "failed job")}`,
     ),
     tile("Running", count(jobs.running), `${plural(jobs.queued, "job")} in the queue`),
     tile("Saved", bytes(totals.bytes_saved), `of ${bytes(totals.source_bytes)} of source models`),
     tile(
       "Mean time",
       duration(totals.mean_run_seconds),
-      `longest ${duration(totals.max_run_seconds)}`,
+      jobs.succeeded ? `longest ${duration(totals.max_run_seconds)}` : "no result yet",
     ),
   ];
 }

@@ -28,8 +28,8 @@ export function layersCard(layers, tensorLink) {
   ];
   if (!measured) {
     const mix = schemes.map(({ scheme, length }) => `${plural(length, "layer")} at ${scheme}`);
-    const hint = `${mix.join(", ")}. This job did not measure the error that each one adds.`;
-    return card("Layers", hint, pagedTable("Layers", columns, layers));
+    const hint = `${mix.join(", ")}. The error of each is measured from effort balanced up.`;
+    return card("Layers", hint, pagedTable("Layers", columns, layers, 6));
   }
   columns.push(
     ["SQNR alone", (layer) => decibels(layer.sqnr_db), "number"],

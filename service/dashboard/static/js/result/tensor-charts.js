@@ -1,7 +1,7 @@
 // One tensor's histogram with its range drawn in, and its scales.
 import { axis, chart, colour, legend, tooltip, wholeNumber } from "../lib/charts.js";
 import { h } from "../lib/dom.js";
-import { count, range, real } from "../lib/format.js";
+import { count, extent, range, real } from "../lib/format.js";
 
 const compact = new Intl.NumberFormat("en", { notation: "compact" }).format;
 
@@ -42,7 +42,8 @@ export function histogramFigure({ low, high, counts }, grid) {
     };
     const ends = { min: min - margin, max: max + margin, offset: false, grid: { display: false } };
     // On a linear axis the rare outliers, which decide a range, would not show.
-    const logarithmic = { type: "logarithmic", min: 0.5, afterBuildTicks: keepPowersOfTen };
+    const room = { min: 0.5, max: 2 * extent(counts)[1] };
+    const logarithmic = { type: "logarithmic", ...room, afterBuildTicks: keepPowersOfTen };
     return {
       type: "bar",
       data: { datasets: [dataset] },

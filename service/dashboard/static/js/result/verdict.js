@@ -38,7 +38,7 @@ export function verdictCard(report, download) {
     h(
       "dl.tiles",
       tile("Size", bytes(size.bytes), `${smaller}, from ${bytes(size.source_bytes)}`),
-      tile("SQNR", decibels(report.sqnr_db), "signal to noise; higher is better"),
+      tile("SQNR", decibels(report.sqnr_db), "output signal to noise"),
       tile("Agreement", percent(report.agreement), agreementNote(report)),
       tile(
         "Latency",

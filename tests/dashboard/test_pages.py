@@ -1,0 +1,231 @@
+import csv
+import io
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx2
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+from playwright.sync_api import expect
+
+import fewbits
+from tests.builder import Builder, write_case
+from tests.servers import Service, environment
+
+PHONE = {"width": 375, "height": 700}
+DROP = """(zone, [name, bytes]) => {
+  const dataTransfer = new DataTransfer();
+  dataTransfer.items.add(new File([Uint8Array.from(bytes)], name));
+  zone.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
+}"""
+CHART_POINTS = "(element) => element.chart.data.datasets[0].data.length"
+
+
+def link(page, name):
+    return page.get_by_role("link", name=name, exact=True)
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def source(page, name):
+    return page.get_by_role("group", name=name, exact=True)
+
+
+def download(page, name):
+    with page.expect_download() as pending:
+        link(page, name).click()
+    return pending.value.path()
+
+
+def expect_one_refusal(page, status):
+    """Chromium logs every 4xx answer, also one that the page handles."""
+    assert [str(status) in error for error in page.errors] == [True]
+    page.errors.clear()
+
+
+def test_from_an_empty_service_to_a_download_that_runs(page, audit, tmp_path):
+    model, data = write_case(tmp_path)
+    # The worker comes later, so that the job is sure to be seen before it ends.
+    with Service(tmp_path, workers=0) as service:
+        page.goto(service.url)
+        expect(page.get_by_role("heading", name="Make your first integer model")).to_be_visible()
+        audit()
+        link(page, "Start a job").click()
+        source(page, "Model").evaluate(DROP, ["tiny.tflite", list(model.read_bytes())])
+        page.get_by_label("Calibration data file").set_input_files(data)
+        page.get_by_label("Scheme").select_option(label="w4a8: 4-bit weights")
+        page.get_by_label("Weight bits").select_option(label="2 bits")
+        page.get_by_label("Activation bits").select_option(label="2 bits")
+        button(page, "Quantize").click()
+        expect(page.get_by_role("heading", name="Waiting for a worker")).to_be_visible()
+        expect(page.get_by_role("progressbar")).to_be_visible()
+        audit()
+        job_address = page.url
+        page.goto("about:blank")
+
+    service.workers = 1
+    with service:
+        page.goto(job_address)
+        expect(page.get_by_role("heading", name="Degraded")).to_be_visible()
+        layers = page.get_by_role("region", name="Error by layer")
+        assert layers.locator("fewbits-chart").evaluate(CHART_POINTS) >= 5
+        tensors = page.get_by_role("region", name="Tensors")
+        tensors.get_by_label("Kind of tensor").select_option("weight")
+        tensors.locator(".choices button").first.click()
+        expect(tensors.get_by_role("img", name="Histogram")).to_be_visible()
+        expect(tensors.get_by_role("img", name="The scales of 8 channels")).to_be_visible()
+        audit()
+        page.reload()  # The address names the tensor.
+        expect(tensors.get_by_role("img", name="The scales of 8 channels")).to_be_visible()
+
+        button(page, "Apply and run again").first.click()
+        page.wait_for_url(lambda url: not url.startswith(job_address))
+        interpreter = Interpreter(str(download(page, "Download .tflite")))
+        [logits] = interpreter.get_signature_runner()(x=np.load(data)["x"][0]).values()
+        assert logits.shape == (1, 5) and logits.any()
+
+        link(page.get_by_role("main"), "Compare").click()
+        expect(page.get_by_role("columnheader", name="What differs")).to_be_visible()
+        assert page.locator("fewbits-chart").evaluate(CHART_POINTS) == 2
+        audit()
+
+        page.set_viewport_size(PHONE)
+        button(page, "Switch between light and dark").click()
+        link(page, "#1").click()
+        expect(layers).to_be_visible()
+        audit()
+        link(page, "Run again with changes").click()
+        expect(source(page, "Model")).to_contain_text("float32 1×12×12×3")  # noqa: RUF001
+        expect(page.get_by_label("Weight bits").locator(":checked")).to_have_text("2 bits")
+        audit()
+        for name in ("Uploads", "Jobs"):
+            link(page, name).click()
+            expect(page.get_by_role("heading", name=name, exact=True)).to_be_visible()
+            audit()
+        page.goto("about:blank")
+
+
+def test_markup_and_formulas_stay_text(page, service, tmp_path):
+    markup = "<img src=x onerror=alert(1)></script><!--"
+    file_name = "=1+1 <img src=x onerror=alert(1)> '$(touch made)'.tflite"
+    net = Builder()
+    hidden = net.dense(net.input([1, 8], name=markup), 8, name="=HYPERLINK(1)")
+    model, data = write_case(tmp_path, net.model(net.dense(hidden, 4, name=f"@{markup}")))
+    model.rename(tmp_path / file_name)
+
+    def expect_text(text):
+        expect(page.get_by_role("main")).to_contain_text(text)
+        expect(page.locator("main img")).to_have_count(0)
+
+    page.goto(f"{service.url}/#/new")
+    page.get_by_label("Model file").set_input_files(tmp_path / file_name)
+    page.get_by_label("Calibration data file").set_input_files(data)
+    page.get_by_label("Per-axis scales").uncheck()
+    expect_text(markup)
+    expect(source(page, "Calibration data")).to_contain_text("64 samples")
+    path = f"{Path(sys.executable).parent}:{environment()['PATH']}"
+    for label in ("fewbits command", "curl command"):
+        line = source(page, label).inner_text()
+        subprocess.run(["sh", "-ec", line], cwd=tmp_path, env=environment(PATH=path), check=True)
+    assert (tmp_path / "quantized.tflite").exists() and not (tmp_path / "made").exists()
+    with fewbits.Client(service.url) as client:
+        recipes = [job.recipe for job in client.jobs(name="touch")]
+    assert recipes == [{"weights": {"per_axis": False}}] * 2
+
+    for name in ("Uploads", "Compare", "Jobs"):
+        link(page, name).click()
+        expect(page.get_by_role("heading", name=name, exact=True)).to_be_visible()
+        expect_text(file_name)
+    link(page, file_name).last.click()
+    expect_text(f"@{markup}")
+    page.get_by_text("More", exact=True).click()
+    table = download(page, "Tensor statistics as CSV").read_text("utf-8-sig")
+    names = [row[0] for row in csv.reader(io.StringIO(table))]
+    assert any("=HYPERLINK(1)" in name for name in names)
+    assert not any(name.startswith(("=", "@")) for name in names)
+
+    saved = download(page, "Report as one HTML page").rename(tmp_path / "report.html")
+    page.goto(saved.as_uri())
+    expect_text(file_name)
+    expect_text(f"@{markup}")
+
+
+def test_errors_stand_beside_their_fields(page, service, tmp_path):
+    model, _ = write_case(tmp_path)
+    np.save(tmp_path / "raw.npy", np.random.default_rng(0).integers(0, 256, (40, 12, 12, 3), "u1"))
+    page.goto(f"{service.url}/#/new")
+    button(page, "Quantize").click()
+    expect(source(page, "Model")).to_contain_text("Drop in a model")
+    page.get_by_label("Model file").set_input_files(tmp_path / "raw.npy")
+    expect(source(page, "Model")).to_contain_text("NumPy array")
+    expect_one_refusal(page, 422)
+
+    page.get_by_label("Model file").set_input_files(model)
+    page.get_by_label("Calibration data file").set_input_files(tmp_path / "raw.npy")
+    agreement = page.get_by_label("Minimum agreement")
+    for text, message in (("0,9", "not a number"), ("98", "goal.min_agreement")):
+        agreement.fill(text)
+        agreement.press("Enter")
+        expect(agreement).to_have_accessible_description(re.compile(message))
+        expect(agreement).to_be_focused()
+    expect_one_refusal(page, 422)
+
+    agreement.clear()
+    button(page, "Quantize").click()
+    link(page, "Change and run again").click()
+    expect(page.get_by_label("Preprocessing")).to_have_attribute("aria-invalid", "true")
+    page.get_by_label("Preprocessing").select_option("signed")
+    button(page, "Quantize").click()
+    expect(link(page, "Download .tflite")).to_be_visible()
+
+    page.goto(f"{service.url}/#/jobs/absent")
+    expect(page.get_by_role("heading", name="Not found")).to_be_visible()
+    expect_one_refusal(page, 404)
+
+
+def test_signing_in_and_managing_jobs(page, audit, tmp_path):
+    service = Service(tmp_path, workers=0)
+    key = service.create_key("lab")
+    with service, fewbits.Client(service.url, key) as client:
+        model = client.upload_model(write_case(tmp_path)[0])
+        jobs = [client.submit(model) for _ in range(21)]
+        page.goto(f"{service.url}/#/jobs?status=queued")
+        page.get_by_label("API key").fill("wrong")
+        page.keyboard.press("Enter")
+        expect(page.get_by_label("API key")).to_have_attribute("aria-invalid", "true")
+        expect_one_refusal(page, 401)
+        audit()
+        page.get_by_label("API key").fill(key)
+        page.keyboard.press("Enter")
+
+        rows = page.locator("tbody tr")
+        expect(rows).to_have_count(20)
+        assert page.evaluate("() => document.cookie + JSON.stringify(localStorage)") == "{}"
+        link(page, "Older").click()
+        expect(rows).to_have_count(1)
+        button(page, "Cancel").click()
+        expect(page.get_by_text("No jobs here")).to_be_visible()
+        page.get_by_label("Status").select_option("cancelled")
+        button(page, "Delete").click()
+        page.get_by_role("dialog").get_by_role("button", name="Keep").click()
+        assert client.job(jobs[0]).status == "cancelled"
+        button(page, "Delete").click()
+        page.get_by_role("dialog").get_by_role("button", name="Delete").click()
+        expect(page.get_by_text("No jobs here")).to_be_visible()
+        client.cancel(jobs[1])
+        expect(rows).to_have_count(1)  # with no action on the page
+
+        page.goto(f"{service.url}/#/jobs/{jobs[2].id}")
+        expect(page.get_by_role("heading", name="Waiting for a worker")).to_be_visible()
+        client.cancel(jobs[2])
+        expect(page.get_by_role("heading", name="Cancelled")).to_be_visible()  # by an event
+        button(page, "Sign out").click()
+        expect(page.get_by_label("API key")).to_be_visible()
+
+        policy = httpx2.get(service.url).headers["Content-Security-Policy"]
+        assert "default-src 'none'" in policy and "unsafe" not in policy
+        assert httpx2.get(f"{service.url}/static/%2e%2e/routes.py").status_code == 404

@@ -1,0 +1,148 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+
+from fewbits.commands.quantize import WORD_FLAGS
+from quant import recipe
+from tests.builder import Builder, write_case
+
+QUANTIZE = "quantize model.tflite --data data.npz --effort fast"
+
+
+def folder_contents():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def test_quantize_writes_each_output_and_flags_override_the_file(command):
+    fields = {"io": "uint8", "weights": {"num_bits": 7, "per_axis": True}}
+    Path("recipe.json").write_text(json.dumps(fields))
+    outputs = "-o out.tflite --report r.json --report r.HTML --c-array out.cc"
+    status, out, err = command(f"{QUANTIZE} --recipe recipe.json --io int8 --no-per-axis {outputs}")
+
+    assert status == 0
+    assert Interpreter("out.tflite").get_input_details()[0]["dtype"] == np.int8
+    report = json.loads(Path("r.json").read_text())
+    assert report["recipe"]["weights"]["num_bits"] == 7
+    assert report["recipe"]["weights"]["per_axis"] is False
+    assert f"SQNR {report['sqnr_db']:.1f} dB" in out
+    assert "calibrate" in err
+    assert Path("r.HTML").read_text().startswith("<!doctype html>")
+    assert Path("out.cc").read_text().count("0x") == Path("out.tflite").stat().st_size
+    assert "out_input0_scale" in Path("out.h").read_text()
+
+    assert json.loads(command("inspect out.tflite --json")[1])["quantized"] is True
+    assert "tflite-micro takes it" in command("inspect out.tflite --target tflite-micro")[1]
+    compared = command("compare model.tflite out.tflite --data data.npz --json")
+    assert json.loads(compared[1])["checked_on"]["samples"] == 64
+
+
+def test_a_missed_goal_exits_with_3_and_keeps_the_file(command):
+    status, out, err = command(f"{QUANTIZE} --max-bytes 10 -q -o out.tflite")
+    assert (status, err) == (3, "")
+    assert "Verdict  ok" not in out
+    assert Path("out.tflite").exists()
+
+
+def test_compare_takes_preprocess_from_a_recipe(command):
+    np.save("raw.npy", np.random.default_rng(0).integers(0, 256, (8, 12, 12, 3), np.uint8))
+    Path("recipe.json").write_text('{"preprocess": {"scale": 0.01}}')
+    line = "compare model.tflite model.tflite --data raw.npy"
+    status, _, err = command(line)
+    assert status == 2 and "preprocess" in err
+    assert "SQNR 200.0 dB" in command(f"{line} --recipe recipe.json")[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("-o model.tflite", "also an input"),
+        ("-o link", "also an input"),
+        ("-o out --report data.npz", "also an input"),
+        ("-o out --recipe recipe.json --report recipe.json", "also an input"),
+        ("-o out --eval-data folder --report folder/part.npy", "part of the input"),
+        ("-o out --report out", "two outputs"),
+        ("-o out.h --c-array out.cc", "two outputs"),
+        ("-o out --c-array out.h", "end out.h in .cc"),
+        ("-o folder", "it is a folder"),
+        ("-o out --report nowhere/r.json", "does not exist"),
+        ("-o out --eval-data absent.npz", "absent.npz does not exist"),
+        ("-o out --recipe absent.json", "No such file"),
+        ("-o out --scheme w8a9", "Did you mean 'w8a8'"),
+        ("-o out --weight-bits 9", "weights.num_bits"),
+        ("-o out --min-sqnr-db nan", "JSON values only"),
+        ("-o out --threads -1", "at least 1"),
+        ("-o out --server localhost:8000", "not the address"),
+    ],
+)
+def test_bad_input_exits_with_2_and_changes_nothing(command, arguments, message):
+    Path("recipe.json").write_text("{}")
+    Path("link").symlink_to("model.tflite")
+    Path("folder").mkdir()
+    Path("folder/part.npy").write_text("samples")
+    before = folder_contents()
+    status, out, err = command(f"{QUANTIZE} {arguments}")
+    assert (status, out) == (2, "")
+    assert message in err
+    assert folder_contents() == before
+
+
+def test_names_cannot_act_on_the_terminal(command, tmp_path):
+    name = "x\x1b]0;title\x07\x9b2J\u202e\nVerdict  forged"
+    net = Builder()
+    write_case(tmp_path, net.model(net.dense(net.input([1, 4]), 3, name=name)))
+    lines = (f"{QUANTIZE} -o out", "inspect model.tflite", "inspect model.tflite --json")
+    for _, out, err in [*map(command, lines), command("inspect", name)]:
+        assert "forged" in out + err
+        assert (out + err).replace("\n", "").isprintable()
+        assert "\nVerdict  forged" not in out + err
+
+
+def test_the_process_draws_a_bar_loads_no_numpy_and_ignores_namesakes(case):
+    for name in ("quant.py", "service.py", "workers.py"):
+        Path(name).write_text("raise SystemExit('the wrong module')")
+    terminal, screen = pty.openpty()
+    line = [sys.executable, "-v", "-m", "fewbits", *QUANTIZE.split(), "-o", "out"]
+    with subprocess.Popen([*line, "--report", "r.html"], stdout=screen, stderr=screen) as process:
+        os.close(screen)
+        shown = b""
+        with os.fdopen(terminal, "rb", 0) as reader, suppress(OSError):  # Linux ends it with EIO
+            while chunk := reader.read(1 << 16):
+                shown += chunk
+    assert process.returncode == 0
+    assert b"\rcalibrate " in shown
+    assert b"import 'msgspec'" in shown
+    assert b"import 'numpy'" not in shown and b"import 'fastapi'" not in shown
+
+
+def test_help_imports_no_third_party_package():
+    line = [sys.executable, "-X", "importtime", "-m", "fewbits", "quantize", "--help"]
+    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    assert "--scheme" in done.stdout
+    assert not any(name in done.stderr for name in ("numpy", "msgspec", "httpx2", "tqdm"))
+
+
+def test_help_lists_the_words_that_a_recipe_takes():
+    kinds = [recipe.Scheme, recipe.Effort, recipe.TargetName, recipe.IoType]
+    assert list(WORD_FLAGS.values()) == [", ".join(get_args(kind)) for kind in kinds]
+
+
+def test_example_replaces_nothing_and_shows_no_chatter(command, monkeypatch):
+    script = (
+        "import os, sys; os.write(2, b'chatter'); "
+        "open(sys.argv[1] + '/model.tflite', 'w').write('new')"
+    )
+    monkeypatch.setattr("fewbits.commands.example.WRITE", script)
+    before = folder_contents()
+    status, _, err = command("example .")
+    assert status == 2 and "exists already" in err and "chatter" not in err
+    assert folder_contents() == before
+    assert [command("example new/folder")[0] for _ in range(2)] == [0, 0]

@@ -1,0 +1,128 @@
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fewbits
+from tests.builder import Builder, write_case
+
+PUBLIC = """Client Comparison Dataset FewbitsError Finding InputError Job Model ModelSummary
+QualityWarning Recipe Report Result compare inspect quantize"""
+
+
+def test_the_public_names():
+    assert dir(fewbits) == PUBLIC.split()
+    for name in fewbits.__all__:
+        assert getattr(fewbits, name).__name__ == name
+        assert getattr(fewbits, name).__doc__
+    assert not hasattr(fewbits, "quantise")
+    assert Path(fewbits.__file__).with_name("py.typed").exists()
+
+
+def test_every_form_of_input_gives_the_same_file(case):
+    model, data = case
+    samples = np.load(data)["x"]
+    stages = []
+    first = fewbits.quantize(
+        model, data, effort="fast", output="out", progress=lambda stage, _: stages.append(stage)
+    )
+    assert first.report.verdict == "ok" and "calibrate" in stages
+    assert Path("out").read_bytes() == first.model
+    forms = [samples, {"x": samples}, iter(samples), lambda: ([sample] for sample in samples)]
+    for form in forms:
+        result = fewbits.quantize(model.read_bytes(), form, recipe={"effort": "max"}, effort="fast")
+        assert result.model == first.model
+    assert fewbits.inspect(first.model).quantized
+    assert fewbits.compare(model, first.model, samples).sqnr_db > 20
+
+
+def test_a_stream_of_samples_is_not_held_in_memory(tmp_path):
+    net = Builder()
+    model, _ = write_case(tmp_path, net.model(net.dense(net.input([1, 16384]), 2)), samples=1)
+    quantize, random = fewbits.quantize, np.random.default_rng(0)
+    tracemalloc.start()
+    quantize(model, (random.random(16384, np.float32) for _ in range(640)), effort="fast")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 640 * 16384 * 4 / 4
+
+
+def test_a_keras_model_with_a_layer_of_the_callers_own(capsys):
+    import keras
+
+    class Double(keras.layers.Layer):
+        def call(self, x):
+            return 2 * x
+
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input([8]), keras.layers.Dense(4), Double()])
+    samples = np.random.default_rng(0).normal(size=(40, 8)).astype(np.float32)
+    report = fewbits.quantize(model, samples, eval_data=samples, effort="fast").report
+    assert report.sqnr_db > 25
+    assert capsys.readouterr().out == ""
+
+
+def test_a_result_that_is_not_ok_warns_at_the_callers_line(case):
+    with pytest.warns(fewbits.QualityWarning) as caught:
+        fewbits.quantize(*case, effort="fast", goal={"max_bytes": 10})
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"model": 7}, "The model is a int"),
+        ({"model": b"not a model"}, "not a model"),
+        ({"data": np.zeros((4, 5), np.float32)}, "12"),
+        ({"output": "data.npz"}, "also an input"),
+        ({"sheme": "w8a8"}, "Did you mean 'scheme'"),
+        ({"goal": {1, object()}}, "JSON values only"),
+    ],
+)
+def test_bad_input_is_an_input_error(case, arguments, message):
+    with pytest.raises(fewbits.InputError, match=message):
+        fewbits.quantize(**{"model": "model.tflite", "data": "data.npz"} | arguments)
+
+
+SCRIPT = """
+import sys
+import numpy as np
+{before}
+import fewbits
+
+samples = np.load("data.npz")["x"]
+assert fewbits.quantize("model.tflite", iter(samples), effort="fast").report.verdict == "ok"
+try:
+    fewbits.quantize("model.tflite", weights={{"bits": 4}})
+except fewbits.InputError as error:
+    assert "num_bits" in str(error)
+with fewbits.Client(sys.argv[1]) as client:
+    client.quantize("model.tflite", samples, effort="fast")
+    assert isinstance(next(client.jobs()), fewbits.Job)
+{after}
+print("done")
+"""
+THEIRS = "import quant.report, service.schemas; assert quant.report.MINE and service.schemas.MINE"
+
+
+@pytest.mark.parametrize(
+    ("script", "neighbours", "before", "after"),
+    [
+        ("quant.py", ["service.py"], "", "import service; assert service.MINE"),
+        ("main.py", ["quant/report.py", "service/schemas.py"], THEIRS, THEIRS),
+    ],
+    ids=["modules", "packages"],
+)
+def test_a_program_keeps_its_own_quant_and_service(
+    case, service, script, neighbours, before, after
+):
+    for path in map(Path, neighbours):
+        path.parent.mkdir(exist_ok=True)
+        (path.parent / "__init__.py").touch()
+        path.write_text("MINE = True")
+    Path(script).write_text(SCRIPT.format(before=before, after=after))
+    done = subprocess.run([sys.executable, script, service.url], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("done\n", "")
