@@ -8,12 +8,12 @@ from quant.passes.channel_clips import with_channel_clips
 from quant.passes.fuse import fold_padding, fold_scalars, fuse_activations
 from quant.passes.recurrent import expand_recurrent
 from quant.passes.shapes import sized_inputs
-from quant.passes.specialize import specialized
+from quant.passes.specialize import specialized, steps_to_unroll
 from quant.passes.steps import fold_gate_biases, hoist_projections, pack_rows
 from quant.passes.substitute import replace_transposed_conv_plugin
 from quant.passes.variables import freeze_variables
 from quant.passes.wiring import check_wiring
-from quant.recipe import INTEGER_SCHEMES, Recipe
+from quant.recipe import Recipe
 from quant.report import Finding
 
 
@@ -22,12 +22,10 @@ def clean(model: Model, recipe: Recipe, has_data: bool = True) -> tuple[Model, l
     check_wiring(model)
     model = clone(model)
     freeze_variables(model)
-    # With float activations a loop computes as well as its steps, in a smaller file.
-    unroll = any(part.scheme in INTEGER_SCHEMES for part in (recipe, *recipe.overrides))
-    unroll |= recipe.scheme == "auto" and has_data
-    model = specialized(model, sized_inputs(model, recipe), unroll)
+    max_steps = steps_to_unroll(recipe, has_data)
+    model = specialized(model, sized_inputs(model, recipe), max_steps)
     if findings := expand_recurrent(model, recipe):
-        model = specialized(model, {}, unroll)
+        model = specialized(model, {}, max_steps)
     for subgraph in model.subgraphs:
         findings += replace_transposed_conv_plugin(subgraph)
         fold_gate_biases(subgraph)

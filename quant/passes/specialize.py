@@ -14,13 +14,14 @@ from quant.errors import InputError
 from quant.graph import Model, Op, Subgraph, Tensor
 from quant.passes.evaluate import Evaluator, Shape
 from quant.passes.lists import Lists
+from quant.recipe import INTEGER_SCHEMES, Recipe
 from quant.rules import RULES, constant_filter
 from quant.tflite.reader import MAX_TENSORS
 from quant.tflite.schema import OPAQUE_TYPES
 
 # A loop stays a loop past any of these. Each step adds to the file, and XNNPACK packs a copy of
-# the weights for it.
-MAX_UNROLLED_STEPS = 256
+# the weights for it. Devices run loops poorly or not at all, so steps are not counted for them.
+MAX_UNROLLED_STEPS = 128
 MAX_UNROLLED_OPS = 16_000
 MAX_UNROLLED_WEIGHTS = 1 << 26
 MAX_CALL_DEPTH = 32
@@ -32,10 +33,18 @@ _RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _LIST_OPS = ("GATHER", "SLICE", "CONCATENATION", "DYNAMIC_UPDATE_SLICE")
 
 
-def specialized(model: Model, inputs: Mapping[Tensor, Tensor], unroll: bool) -> Model:
+def steps_to_unroll(recipe: Recipe, has_data: bool) -> int:
+    """With float activations a loop computes as well as its steps do, in a smaller file."""
+    integer = any(part.scheme in INTEGER_SCHEMES for part in (recipe, *recipe.overrides))
+    if not integer and not (recipe.scheme == "auto" and has_data):
+        return 0
+    return MAX_UNROLLED_STEPS if recipe.target == "litert" else MAX_UNROLLED_OPS
+
+
+def specialized(model: Model, inputs: Mapping[Tensor, Tensor], max_steps: int) -> Model:
     """`inputs` replaces the entries' inputs. The entries keep their keys and their order."""
     entries = model.entries()
-    shared = _Shared(model, unroll, [entry.subgraph for entry in entries])
+    shared = _Shared(model, max_steps, [entry.subgraph for entry in entries])
     for place, entry in enumerate(entries):
         sized = [inputs.get(tensor, tensor) for tensor in entry.subgraph.inputs]
         shared.built[place] = _Walk(shared).build(entry.subgraph, sized, sized, is_entry=True)
@@ -45,9 +54,9 @@ def specialized(model: Model, inputs: Mapping[Tensor, Tensor], unroll: bool) -> 
 
 
 class _Shared:
-    def __init__(self, source: Model, unroll: bool, built: list[Subgraph]) -> None:
+    def __init__(self, source: Model, max_steps: int, built: list[Subgraph]) -> None:
         self.source = source.subgraphs
-        self.unroll = unroll
+        self.max_steps = max_steps
         self.built = built
         self.initializers: dict[int, int] = {}
         self.evaluator = Evaluator()
@@ -174,7 +183,7 @@ class _Walk:
             return self._inline(callees[0], op.operands, f"{suffix}/{len(self.ops)}")
         if op.kind == "IF" and op.input(0).is_constant:
             return self._inline(callees[not op.input(0).values.all()], op.operands[1:], suffix)
-        if op.kind == "WHILE" and self.shared.unroll:
+        if op.kind == "WHILE" and self.shared.max_steps:
             results = self._unrolled(*callees, values=op.operands, suffix=suffix)
             if results is not None:
                 return results
@@ -187,7 +196,7 @@ class _Walk:
         before = len(self.ops), len(shared.built), shared.unrolled_ops, shared.unrolled_weights
         self.lists = Lists(self.ops)
         try:
-            for step in range(MAX_UNROLLED_STEPS + 1):
+            for step in range(shared.max_steps + 1):
                 (goes_on,) = self._inline(condition, values, f"{suffix}@{step}")
                 if not goes_on.is_constant:
                     break

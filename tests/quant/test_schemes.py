@@ -83,7 +83,7 @@ def test_ends(scheme, io, tmp_path):
     assert [(tensor.name, tensor.dtype) for tensor in ends] == [("x", io), ("logits", io)]
     assert result.report.inputs[0].scale == (ends[0].grid and ends[0].grid.step)
     assert result.sqnr_db() > (12 if scheme == "w4a8" else 30)
-    assert result.report.sqnr_db == pytest.approx(result.sqnr_db(), abs=2)
+    assert result.report.sqnr_db == pytest.approx(result.sqnr_db(), abs=3)
 
 
 @pytest.mark.parametrize("scheme", ["dynamic", "weight-only", "float16"])

@@ -53,8 +53,8 @@ def test_a_counted_loop_is_unrolled(layers, in_place, tmp_path):
 
 
 def test_work_grows_in_step_with_the_steps():
-    sizes = [len(list(clean(sequence_model(n), Recipe())[0].ops())) for n in (50, 100, 150)]
-    assert sizes[2] - sizes[1] == sizes[1] - sizes[0] == 3 * 50
+    sizes = [len(list(clean(sequence_model(n), Recipe())[0].ops())) for n in (40, 80, 120)]
+    assert sizes[2] - sizes[1] == sizes[1] - sizes[0] == 3 * 40
 
 
 def test_an_override_reaches_every_step(tmp_path):
@@ -212,7 +212,11 @@ def test_a_fused_layer_with_no_data_gets_integer_weights(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "recipe", [{"scheme": "float16"}, {"overrides": [{"op": LSTM, "scheme": "float32"}]}]
+    "recipe",
+    [
+        {"scheme": "float16"},
+        {"effort": "balanced", "overrides": [{"op": LSTM, "scheme": "float32"}]},
+    ],
 )
 def test_a_fused_layer_that_stays_float_stays_fused(recipe, tmp_path):
     result = convert(tmp_path, FUSED["lstm"], **recipe)
