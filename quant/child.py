@@ -214,8 +214,8 @@ def _resident_bytes(pid: int) -> int:
 
 def _death(status: int) -> FewbitsError:
     if -status in (signal.SIGKILL, signal.SIGTERM):
-        cause = "The job's process was killed, most often because the machine ran out of memory."
-        return FewbitsError("killed", f"{cause} Try again, or use a larger machine.")
+        told = "The job's process was killed, most often because the machine ran out of memory."
+        return FewbitsError("killed", f"{told} Try again, or use a larger machine.")
     cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
     remedy = "The model may be damaged; if it runs elsewhere, please report this."
     return FewbitsError("crashed", f"The job's process crashed ({cause}). {remedy}")

@@ -24,19 +24,19 @@ INSPECT_UPLOADS = "fewbits.inspect_uploads"
 _arrived = threading.Event()
 
 
-class _SignallingChannel(memory.Channel):  # type: ignore[misc]
+class _SignallingChannel(memory.Channel):
     def _put_fanout(self, *args: Any, **kwargs: Any) -> None:
         super()._put_fanout(*args, **kwargs)
         _arrived.set()
 
 
-class EmbeddedTransport(memory.Transport):  # type: ignore[misc]
+class EmbeddedTransport(memory.Transport):
     """kombu's memory:// transport, but it waits for a message where kombu sleeps and polls."""
 
     Channel = _SignallingChannel
     polling_interval = None
 
-    def drain_events(self, connection: Any, timeout: float | None = None) -> None:
+    def drain_events(self, connection: Any, timeout: float | None = None, **_: Any) -> None:
         _arrived.clear()
         try:
             super().drain_events(connection, timeout=0)
@@ -46,12 +46,15 @@ class EmbeddedTransport(memory.Transport):  # type: ignore[misc]
 
 
 def create_celery(settings: Settings) -> Celery:
-    app = Celery("fewbits", broker=settings.broker_url, set_as_current=False)
+    # kombu warns of a URL with no host.
+    url = "memory://localhost" if settings.has_embedded_broker else settings.broker_url
+    app = Celery("fewbits", broker=url, set_as_current=False)
     app.conf.update(
         task_queues=[Broadcast(QUEUE)],
         task_default_queue=QUEUE,
         task_ignore_result=True,
-        task_publish_retry=False,
+        # Once and at once, for a pooled connection that a restart of the broker has closed.
+        task_publish_retry_policy={"max_retries": 1, "interval_start": 0, "interval_step": 0},
         worker_prefetch_multiplier=0,  # no limit: a full worker drops the call at once
         worker_enable_remote_control=False,
         broker_connection_max_retries=None,
@@ -59,10 +62,14 @@ def create_celery(settings: Settings) -> Celery:
         broker_transport_options={"max_retries": 0, "socket_connect_timeout": 1},
     )
     if settings.has_embedded_broker:
-        app.conf.broker_url = "memory://localhost"  # kombu warns of a URL with no host
         app.conf.broker_transport = f"{__name__}:{EmbeddedTransport.__name__}"
     else:
-        app.conf.broker_transport_options |= {"socket_timeout": 2, "socket_keepalive": True}
+        app.conf.broker_transport_options |= {
+            "socket_timeout": 2,
+            "socket_keepalive": True,
+            # With patterns, the routing key joins the channel's name on the sender's side only.
+            "fanout_patterns": False,
+        }
     return app
 
 

@@ -110,7 +110,7 @@ def remove(stack: Stack, project: str, job_id: str) -> None:
 def summarise(session: Session, project: str) -> Summary:
     def counts(column: Any, keys: tuple[Any, ...]) -> dict[Any, int]:
         query = select(column, func.count()).filter_by(project_id=project).group_by(column)
-        found = dict(session.execute(query).all())
+        found: dict[Any, int] = dict(session.execute(query).all())
         return {key: found.get(key, 0) for key in keys}
 
     run_seconds = JobRow.finished_at - JobRow.started_at

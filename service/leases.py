@@ -10,13 +10,14 @@ import secrets
 from collections.abc import Iterator
 from typing import TypeVar
 
+import msgspec
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from quant.errors import FewbitsError
+from quant.errors import FewbitsError, InputError
 from service import metrics, results
 from service.logs import log
-from service.schemas import Status
+from service.schemas import Failure, Status
 from service.stack import Stack, announce
 from service.storage.tables import JobRow, Now, WorkRow
 
@@ -70,7 +71,8 @@ def end(session: Session, row: WorkRow, status: Status, error: FewbitsError | No
     row.status, row.lease_until = status, None
     if error:
         field = error.field and f"recipe.{error.field}"
-        row.error = {"code": error.code, "message": error.message, "field": field}
+        failure = Failure(error.code, error.message, field, isinstance(error, InputError))
+        row.error = msgspec.to_builtins(failure)
     if isinstance(row, JobRow):
         if status == "succeeded":
             row.stage, row.fraction = "done", 1.0

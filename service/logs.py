@@ -22,7 +22,11 @@ def configure_logs(level: str) -> None:
         renderer = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
     formatter = structlog.stdlib.ProcessorFormatter
     handler = logging.StreamHandler()
-    steps = [formatter.remove_processors_meta, structlog.processors.format_exc_info, renderer]
+    steps: list[Processor] = [
+        formatter.remove_processors_meta,
+        structlog.processors.format_exc_info,
+        renderer,
+    ]
     handler.setFormatter(formatter(foreign_pre_chain=shared, processors=steps))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("fewbits").setLevel(level.upper())

@@ -31,11 +31,15 @@ class Problem(msgspec.Struct, kw_only=True):
 
 
 class Failure(msgspec.Struct):
-    """Why a job or an inspection failed. `field` is a dotted path in the job's request."""
+    """Why a job or an inspection failed. `field` is a dotted path in the job's request.
+
+    With `bad_input`, the model, the data or the recipe is at fault: trying again will not help.
+    """
 
     code: str
     message: str
     field: str | None = None
+    bad_input: bool = False
 
 
 class Page(msgspec.Struct, Generic[Item]):

@@ -58,7 +58,10 @@ class Settings(BaseSettings):
     @pydantic.field_validator("rate_limit")
     @classmethod
     def _is_a_rate(cls, rate: str) -> str:
-        limits.parse(rate)
+        try:
+            limits.parse(rate)
+        except ValueError:
+            raise ValueError("give a rate such as 600/minute") from None
         return rate
 
     @property

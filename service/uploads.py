@@ -8,8 +8,9 @@ from typing import Literal
 from sqlalchemy import delete, or_, select
 from sqlalchemy.orm import Session
 
+from quant.data.formats import identify as identify_data
 from quant.errors import FewbitsError, InputError
-from quant.importers.formats import identify
+from quant.importers.formats import identify as identify_model
 from service.keys import lock_project
 from service.logs import log
 from service.rows import as_document, not_found
@@ -65,17 +66,13 @@ def store(stack: Stack, project: str, kind: Kind, file: Path, sha256: str) -> Up
     return existing or row
 
 
-def _recognise(kind: Kind, file: Path) -> str | None:
+def _recognise(kind: Kind, file: Path) -> str:
     """Refuse what can be seen at a glance. Anything that parses the file is a worker's job."""
     try:
-        if kind == "model":
-            return identify(file)
-        if not file.stat().st_size:
-            raise InputError("bad_data", "The data file is empty. Save or copy it again.")
+        return identify_model(file) if kind == "model" else identify_data(file)
     except InputError as error:
         message = error.message.replace(str(file), file.name)
         raise InputError("bad_model" if kind == "model" else "bad_data", message, "file") from None
-    return None
 
 
 def remove(stack: Stack, project: str, kind: Kind, upload_id: str) -> None:

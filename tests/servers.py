@@ -164,7 +164,7 @@ class Postgres(Server):
 
     def start(self):
         address = ["-h", "127.0.0.1", "-p", str(self.port)]
-        command = [program("postgres"), "-D", self.folder / "data", "-k", "", *address]
+        command = [program("postgres"), "-D", self.folder / "data", "-F", "-k", "", *address]
         check = [program("pg_isready"), "-q", *address]
         self.spawn(command, lambda: subprocess.run(check).returncode == 0, **UNPRIVILEGED)
 
@@ -211,7 +211,6 @@ class S3(Server):
         self.settings = {
             "uploads_url": "s3://fewbits/uploads",
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}",
-            "AWS_ALLOW_HTTP": "true",
             "AWS_REGION": "us-east-1",
             "AWS_ACCESS_KEY_ID": "fewbits",
             "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16),
@@ -219,11 +218,12 @@ class S3(Server):
 
     def start(self):
         ports = {name: free_port() for name in ("master", "volume", "filer")} | {"s3": self.port}
-        command = [program("weed"), "server", "-s3", f"-dir={self.folder}", "-ip=127.0.0.1"]
+        command = [program("weed"), "-logdir=.", "server", "-s3", "-dir=.", "-ip=127.0.0.1"]
         command += ["-ip.bind=127.0.0.1", "-master.volumeSizeLimitMB=512", "-volume.max=32"]
         command += ["-master.telemetry=false", "-s3.port.iceberg=0", "-volume.minFreeSpace=0"]
         command += [f"-{name}.localSocket={name}.sock" for name in ("filer", "s3")]
-        command += ["-master.raftHashicorp", "-master.electionTimeout=100ms"]
+        command += ["-master.raftHashicorp", "-master.electionTimeout=200ms"]
+        command += ["-master.heartbeatInterval=100ms"]
         for name, port in ports.items():
             command += [f"-{name}.port={port}", f"-{name}.port.grpc={free_port()}"]
         credentials = {name: value for name, value in self.settings.items() if "ACCESS" in name}

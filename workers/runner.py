@@ -12,6 +12,7 @@ import msgspec
 from sqlalchemy import insert
 
 from quant import child
+from quant.importers import TENSORFLOW_MODULE
 from quant.recipe import parse_recipe
 from quant.report import DataSummary, ModelSummary, Report
 from quant.requests import InspectData, InspectModel, Quantize
@@ -23,7 +24,6 @@ from service.storage.tables import JobRow, UploadRow
 from workers.attempt import Attempt
 from workers.cache import Cache
 
-TENSORFLOW_MODULES = ("tensorflow", "keras", "tf_keras")
 MAX_INSPECTION_SECONDS = 600
 OUTPUT = "result.tflite"
 
@@ -34,13 +34,13 @@ class Launchers:
     def __init__(self, warm_tensorflow: bool) -> None:
         self._lock = threading.Lock()
         self._plain = Launcher()
-        self._tensorflow = Launcher(TENSORFLOW_MODULES) if warm_tensorflow else None
+        self._tensorflow = Launcher([TENSORFLOW_MODULE]) if warm_tensorflow else None
 
     def child_for(self, upload: UploadRow) -> Child:
-        if upload.format in (None, "tflite"):
+        if upload.kind == "dataset" or upload.format == "tflite":
             return Child(self._plain)
         with self._lock:
-            self._tensorflow = self._tensorflow or Launcher(TENSORFLOW_MODULES)
+            self._tensorflow = self._tensorflow or Launcher([TENSORFLOW_MODULE])
         return Child(self._tensorflow)
 
     def close(self) -> None:

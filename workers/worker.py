@@ -103,7 +103,7 @@ class Worker:
         celery.set_default()  # the pool's threads look tasks up in the default app
         connected = threading.Event()
         # Threads suffice, as the engine runs in a child. The spare one drops calls when full.
-        controller = celery.WorkController(  # type: ignore[attr-defined]
+        controller = celery.WorkController(
             pool_cls="threads",
             concurrency=self._slots + INSPECTION_SLOTS + 1,
             ready_callback=lambda _: connected.set(),
@@ -113,7 +113,7 @@ class Worker:
         )
         threading.Thread(target=controller.start, name="celery", daemon=True).start()
         connected.wait(CONNECT_SECONDS)
-        self._repeat(SWEEP_SECONDS, *(lane.sweep for lane in self._lanes))
+        self._repeat(SWEEP_SECONDS, self._sweep)
         self._repeat(SWEEP_SECONDS, lambda: deliver_due(self._stack))
         self._repeat(
             TIDY_SECONDS,
@@ -130,6 +130,11 @@ class Worker:
             lane.stop()
         self._runner.launchers.close()
         log.info("worker.stopped")
+
+    def _sweep(self) -> None:
+        for lane in self._lanes:
+            lane.sweep()
+        (self._stack.settings.data_dir / "swept").touch()  # a sign of life, for health checks
 
     def _repeat(self, seconds: float, *chores: Callable[[], None]) -> None:
         def loop() -> None:

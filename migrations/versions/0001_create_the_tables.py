@@ -94,7 +94,7 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("sha256", sa.Text(), nullable=False),
         sa.Column("bytes", sa.BigInteger(), nullable=False),
-        sa.Column("format", sa.Text(), nullable=True),
+        sa.Column("format", sa.Text(), nullable=False),
         sa.Column("summary", sa.JSON(), nullable=True),
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("project_id", sa.Text(), nullable=False),

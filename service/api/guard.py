@@ -58,6 +58,9 @@ class Guard:
         self._has_keys = False  # once true, it stays true
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
         request, request_id, began = Request(scope), secrets.token_hex(8), time.monotonic()
         status = None
 

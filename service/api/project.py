@@ -1,5 +1,7 @@
 """About the caller's project: signing in, totals, limits and the webhook secret."""
 
+from typing import Any
+
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
@@ -16,8 +18,7 @@ router = APIRouter(prefix="/v1", tags=["project"])
 
 COOKIE_SECONDS = 30 * 24 * 3600
 MAX_SIGN_IN_BYTES = 4096
-# These answer with no key as well.
-KEY_OPTIONAL = {"openapi_extra": {"security": [{}]}}
+KEY_OPTIONAL: dict[str, Any] = {"openapi_extra": {"security": [{}]}}
 
 
 def _session(request: Request, stack: Stack, key: str | None) -> Session:

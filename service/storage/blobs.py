@@ -63,8 +63,11 @@ class S3Blobs:
     def __init__(self, url: str) -> None:
         self._store = obstore.store.S3Store.from_url(
             url,
-            # The default of 30 s covers a whole download, however large.
-            client_options={"timeout": timedelta(hours=1), "read_timeout": timedelta(seconds=30)},
+            client_options={
+                "allow_http": True,  # if the operator's endpoint says so
+                "timeout": timedelta(hours=1),  # it covers a whole download, however large
+                "read_timeout": timedelta(seconds=30),
+            },
             retry_config={"max_retries": 4, "retry_timeout": timedelta(seconds=30)},
         )
 

@@ -127,7 +127,7 @@ class UploadRow(WorkRow):
     name: Mapped[str]
     sha256: Mapped[str]
     bytes: Mapped[int]
-    format: Mapped[str | None]
+    format: Mapped[str]
     summary: Mapped[dict[str, Any] | None]
 
     @property
