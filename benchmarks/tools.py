@@ -116,8 +116,8 @@ class Server:
 
 
 @contextmanager
-def serving() -> Iterator[Server]:
-    """A service of our own on a free port. TensorFlow is not preloaded: no case needs it."""
+def serving(warm_tensorflow: bool = False) -> Iterator[Server]:
+    """A service of our own on a free port."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("FEWBITS_")}
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -126,7 +126,7 @@ def serving() -> Iterator[Server]:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             text=True,
-            env=kept | {"FEWBITS_WARM_TENSORFLOW": "false"},
+            env=kept | {"FEWBITS_WARM_TENSORFLOW": str(warm_tensorflow)},
         ) as process,
     ):
         try:

@@ -116,5 +116,5 @@ def _share_constants(model: Model) -> None:
     arrays: dict[tuple[object, ...], Array] = {}
     for tensor in model.tensors():
         if tensor.is_constant:
-            digest = hashlib.sha256(np.ascontiguousarray(tensor.values)).digest()
+            digest = hashlib.sha256(np.ascontiguousarray(tensor.values).data).digest()
             tensor.data = arrays.setdefault((digest, tensor.dtype, tensor.shape), tensor.values)

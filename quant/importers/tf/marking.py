@@ -14,10 +14,12 @@ import tensorflow as tf
 
 from quant.errors import InputError
 from quant.grid import Array, TrainedGrid
+from quant.importers.tf.bodies import BRANCHES, LOOPS, open_bodies
 from quant.importers.tf.graphs import (
     Node,
     Program,
     attribute,
+    called_functions,
     data_inputs,
     is_stateful,
     rewrite,
@@ -39,27 +41,20 @@ _OPS = (*FAKE_QUANT_OPS, *ROUND_TRIP_OPS)
 
 @dataclass
 class Marks:
-    """The fake-quant nodes of a program, in running order. A marker holds its node's position."""
+    """A program's fake-quant nodes. A marker holds its node's position in `grids`."""
 
     grids: list[TrainedGrid] = field(default_factory=list)
     weights: dict[TrainedGrid, Array] = field(default_factory=dict)  # results that ops read
 
 
-def mark(program: Program) -> Marks:
+def mark(program: Program, marks: Marks) -> None:
     """The program must be pruned, so that each node comes after its inputs."""
-    for function in program.functions.values():
-        for node in (node for node in function.node_def if node.op in _OPS):
-            raise InputError(
-                "unsupported_model",
-                f"Fake-quant node {node.name} is inside a loop or a branch. Export the model "
-                "without it: a Keras recurrent layer takes `unroll=True`.",
-            )
-    nodes = [node for node in program.nodes.values() if node.op in _OPS]
     live = _live_nodes(program)
+    nodes = [node for node in program.nodes.values() if node.op in _OPS]
     fixed = {t for node in nodes for t in data_inputs(node) if split(t)[0] not in live}
     values = _evaluate(program, sorted(fixed))
 
-    marks = Marks()
+    weights = {}
     for node in nodes:
         source, *settings = (values.get(tensor) for tensor in data_inputs(node))
         grid = _grid(node, source, settings)
@@ -69,12 +64,36 @@ def mark(program: Program) -> Marks:
             rewrite(node, MARKER, node.input[:1], T=tf.float32, op_name=str(len(marks.grids)))
         else:
             grid = grid if grid.axis is None else replace(grid, axis=grid.axis % source.ndim)
-            marks.weights[grid] = snap(grid, source)
-            rewrite(node, "Const", dtype=tf.float32, value=marks.weights[grid])
+            weights[grid] = snap(grid, source)
+            rewrite(node, "Const", dtype=tf.float32, value=weights[grid])
         marks.grids.append(grid)
+    for node in program.nodes.values():
+        _mark_functions(program, node, live, marks)
     program.prune()
-    marks.weights = {g: values for g, values in marks.weights.items() if g.name in program.nodes}
-    return marks
+    marks.weights |= {
+        grid: values for grid, values in weights.items() if grid.name in program.nodes
+    }
+
+
+def _mark_functions(program: Program, node: Node, live: set[str], marks: Marks) -> None:
+    functions = called_functions([node], program.functions).values()
+    inside = [inner for function in functions for inner in function.node_def if inner.op in _OPS]
+    if not inside:
+        return
+    if node.op not in (*LOOPS, *BRANCHES):
+        raise InputError(
+            "unsupported_model",
+            f"Fake-quant node {inside[0].name} is inside {node.name}, which is converted as a "
+            "whole. Move it out of that function.",
+        )
+    bodies, arguments = open_bodies(program, node)
+    floats = {i: t for i, t in arguments.items() if program.type_of(t) == tf.float32}
+    fixed = {index: tensor for index, tensor in floats.items() if split(tensor)[0] not in live}
+    values = _evaluate(program, sorted(fixed.values()))
+    for body in bodies:
+        body.fix({index: values[tensor] for index, tensor in fixed.items()})
+        mark(body.program, marks)
+        body.close()
 
 
 def _live_nodes(program: Program) -> set[str]:

@@ -24,7 +24,7 @@ from quant.importers.tf.graphs import DEFAULT_SIGNATURE, Program
 from quant.importers.tf.guard import refuse_outside_ops
 from quant.importers.tf.inlining import inline
 from quant.importers.tf.keras_files import read_h5, read_keras_folder
-from quant.importers.tf.marking import mark
+from quant.importers.tf.marking import Marks, mark
 from quant.importers.tf.saved_model import read_saved_model
 from quant.recipe import Recipe
 from quant.report import Finding
@@ -93,7 +93,8 @@ def _convert(alike: list[Program], state: set[str], recipe: Recipe) -> Part:
     variables.freeze(program)
     program.prune()
     findings = [_float32_finding(name) for name in sorted(use_float32(program))]
-    marks = mark(program)
+    marks = Marks()
+    mark(program, marks)
     model = convert(program, marks.grids)
     initial = {name: program.values[name] for name in tensors}
     return Part(

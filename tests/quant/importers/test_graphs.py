@@ -13,6 +13,7 @@ from quant.runtime import Session
 from quant.tflite.writer import serialize
 from tests.quant.importers.sources import (
     assert_gives,
+    float_ops,
     imported,
     kinds,
     normal,
@@ -121,6 +122,33 @@ def test_a_streaming_model_keeps_its_trained_grids(tmp_path):
     session = Session(path)
     for x in normal(5, 1, 4):
         np.testing.assert_allclose(session.run([x])[0], step(x), atol=1e-5)
+
+
+@pytest.mark.parametrize("construct", ["loop", "branch"])
+def test_grids_inside_loops_and_branches(tmp_path, construct):
+    module = module_with(w=WEIGHTS[:, :4] / 2, low=-2.0, high=2.7)
+    on_weights = fake_quant("Args", -1, 1, 5, True)
+
+    def rounded(x):
+        return tf.quantization.fake_quant_with_min_max_vars(x, module.low, module.high, 4)
+
+    @tf.function(autograph=False)
+    def layer(x):
+        return rounded(rounded(x) @ on_weights(module.w))
+
+    def network(x):
+        if construct == "branch":
+            return tf.cond(rounded(x)[0, 0] > 0, lambda: layer(x), lambda: rounded(x))
+        return tf.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, layer(y)), (0, x))[1]
+
+    report, path = quantize(saved(tmp_path, module, serving_default=network))
+    assert {(node.num_bits, node.status) for node in report.fake_quants} == {
+        (4, "kept"),
+        (5, "kept"),
+    }
+    assert "FULLY_CONNECTED" not in float_ops(path)
+    for x in normal(6, 1, 4):
+        np.testing.assert_allclose(Session(path).run([x])[0], network(x), atol=1e-5)
 
 
 def test_state_that_changes_in_part_is_refused_not_frozen(tmp_path):
