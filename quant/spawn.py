@@ -34,6 +34,7 @@ def _start(mode: str, preload: Sequence[str], **streams: Any) -> subprocess.Pope
         name: value
         for name, value in os.environ.items()
         if name in INHERITED_NAMES or name.startswith(INHERITED_PREFIXES)
+        if name != "PYTHONDONTWRITEBYTECODE"  # compiling the engine would double a small job
     }
     # -P keeps the working folder off the import path. A process group of its own keeps Ctrl-C
     # from the child, and lets one signal end the tools that it starts as well.

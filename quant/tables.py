@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from quant.calibrate.histograms import Counts
+from quant.calibrate.histograms import Counts, spread
 from quant.calibrate.visible import Range
 from quant.graph import Model, Op, Source, Tensor
 from quant.grid import Grid
@@ -81,7 +81,9 @@ def tensor_rows(
             span = float(tensor.values.min()), float(tensor.values.max())
             finite = np.isfinite(span[1] - span[0])
             counts = (
-                Counts.of(tensor.values, span, _WEIGHTS_COUNTED, SHOWN_BINS) if finite else None
+                Counts.of(spread(tensor.values, _WEIGHTS_COUNTED), span, SHOWN_BINS)
+                if finite
+                else None
             )
         elif tensor in spans:
             span, counts = spans[tensor], histograms.get(tensor)

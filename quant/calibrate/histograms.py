@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from quant.workload import Subset
 
 BINS = 512
 PERCENTILE = 99.999
+_VALUES_AT_ONCE = 1 << 16
 
 Range = tuple[float, float]
 
@@ -26,12 +29,10 @@ class Counts:
     counts: Array
 
     @classmethod
-    def of(cls, values: Array, span: Range, limit: int, bins: int = BINS) -> Counts:
-        """Count an even spread of about `limit` of the values."""
+    def of(cls, values: Array, span: Range, bins: int = BINS) -> Counts:
         low, high = span
-        picked = spread(values, limit)
-        places = (np.nan_to_num(picked) - np.float32(low)) * np.float32(bins / (high - low or 1))
-        places = np.clip(places, 0, bins - 1).astype(np.intp)
+        places = (values - np.float32(low)) * np.float32(bins / (high - low or 1))
+        places = np.fmin(np.fmax(places, 0), bins - 1).astype(np.intp)
         return cls(low, high, np.bincount(places, minlength=bins))
 
     @property
@@ -51,7 +52,7 @@ class Counts:
 def spread(values: Array, limit: int) -> Array:
     """About `limit` values, at a stride that visits every channel."""
     stride = max(1, values.size // limit)
-    while values.ndim and np.gcd(stride, values.shape[-1]) > 1:
+    while values.ndim and math.gcd(stride, values.shape[-1]) > 1:
         stride += 1
     return values.reshape(-1)[::stride]
 
@@ -70,12 +71,15 @@ def measure_histograms(
         return totals
     with running(model, index, tensors) as runner:
 
-        def count(sample: int) -> list[Counts]:
-            pairs = zip(tensors, runner.run(samples[sample]), strict=True)
-            return [Counts.of(values, spans[t], values_per_sample) for t, values in pairs]
+        def pick(sample: int) -> list[Array]:
+            return [
+                spread(values, values_per_sample).copy() for values in runner.run(samples[sample])
+            ]
 
-        for counted in runner.map(count, range(len(samples)), threads):
-            for tensor, counts in zip(tensors, counted, strict=True):
+        picks = runner.map(pick, range(len(samples)), threads)
+        while batch := list(islice(picks, max(_VALUES_AT_ONCE // values_per_sample, 1))):
+            for tensor, values in zip(tensors, zip(*batch, strict=True), strict=True):
+                counts = Counts.of(np.concatenate(values), spans[tensor])
                 totals[tensor] = totals[tensor].merged(counts) if tensor in totals else counts
     return totals
 

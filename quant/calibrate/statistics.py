@@ -16,7 +16,7 @@ from quant.workload import Calls, Subset
 
 HISTOGRAM_METHODS = ("percentile", "mse", "mse-max-frequency", "mse-symmetric")
 # Histograms that choose ranges see every sample. Those that are only shown see a few.
-_VALUES_TO_CHOOSE, _VALUES_TO_SHOW, _SAMPLES_TO_SHOW = 1 << 16, 1 << 10, 4
+_VALUES_TO_CHOOSE, _VALUES_TO_SHOW, _VALUES_TRACED = 1 << 16, 1 << 10, 1 << 22
 
 
 @dataclass
@@ -81,7 +81,8 @@ def shown_histograms(
     histograms: dict[Tensor, Counts] = {}
     for entry in (entry for entry in model.entries() if entry.key in calls):
         own = {tensor: spans[tensor] for tensor in entry.subgraph.tensors() if tensor in spans}
-        samples = calls[entry.key].spread(_SAMPLES_TO_SHOW)
+        affordable = _VALUES_TRACED // (sum(tensor.size + 2000 for tensor in own) + 1)
+        samples = calls[entry.key].spread(min(max(affordable, 2), 32))
         histograms |= measure_histograms(model, entry.index, samples, own, _VALUES_TO_SHOW, 1)
     return histograms
 
