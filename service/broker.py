@@ -11,6 +11,7 @@ from typing import Any
 
 import kombu.exceptions
 from celery import Celery
+from kombu import Exchange
 from kombu.common import Broadcast
 from kombu.transport import memory
 
@@ -18,6 +19,7 @@ from service.logs import log
 from service.settings import Settings
 
 QUEUE = "fewbits"
+EXCHANGE = Exchange(QUEUE, type="fanout")
 RUN_JOBS = "fewbits.run_jobs"
 INSPECT_UPLOADS = "fewbits.inspect_uploads"
 
@@ -50,7 +52,7 @@ def create_celery(settings: Settings) -> Celery:
     url = "memory://localhost" if settings.has_embedded_broker else settings.broker_url
     app = Celery("fewbits", broker=url, set_as_current=False)
     app.conf.update(
-        task_queues=[Broadcast(QUEUE)],
+        task_queues=[Broadcast(QUEUE, exchange=EXCHANGE)],
         task_default_queue=QUEUE,
         task_ignore_result=True,
         # Once and at once, for a pooled connection that a restart of the broker has closed.
@@ -75,7 +77,8 @@ def create_celery(settings: Settings) -> Celery:
 
 def wake_workers(app: Celery, task: str) -> None:
     try:
-        app.send_task(task, ignore_result=True)
+        # Celery declares nothing for a broadcast, and kombu takes an unknown exchange as direct.
+        app.send_task(task, ignore_result=True, declare=[EXCHANGE])
     except kombu.exceptions.OperationalError as error:
         # The work is safe in the database, where the workers' sweep will find it.
         log.warning("broker.unreachable", cause=str(error))
