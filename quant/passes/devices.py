@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from flatbuffers import flexbuffers
+
 from quant.edit import expand, prune
 from quant.graph import Op, Subgraph, Tensor
 from quant.passes import equivalents, formulas, moves, substitute, windows
 from quant.recipe import Recipe
-from quant.rules import RULES, constant_filter, real_operands, real_results
+from quant.rules import DETECTOR, RULES, constant_filter, real_operands, real_results
 from quant.targets import Target
 from quant.targets.ethos import with_padding_absorbed
 
@@ -58,6 +62,7 @@ def fit_device(subgraph: Subgraph, recipe: Recipe, target: Target, dtype: str) -
                 return None if ops == [op] else ops
         return None
 
+    _size_detections(subgraph)
     expand(subgraph, rule)
     if dtype == "int8":
         expand(subgraph, lambda op: _with_packed_channels(op, recipe, target))
@@ -105,6 +110,21 @@ def _with_packed_channels(op: Op, recipe: Recipe, target: Target) -> list[Op] | 
     ops = windows.as_pointwise_convolution(op) if wanted else None
     gains = any(new.kind == "CONV_2D" and target.per_axis(new, "int8", "int4") for new in ops or ())
     return ops if gains and not target.per_axis(op, "int8", "int4") else None
+
+
+def _size_detections(subgraph: Subgraph) -> None:
+    """Converters leave these shapes out. LiteRT works them out, and Micro overruns its arena."""
+    sized: dict[Tensor | None, Tensor] = {}
+    for op in subgraph.ops:
+        op.inputs = [sized.get(tensor, tensor) for tensor in op.inputs]
+        if op.custom_code == DETECTOR:
+            settings = flexbuffers.Loads(op.custom_options)
+            count = int(settings["max_detections"] * settings["max_classes_per_detection"])
+            shapes = (1, count, 4), (1, count), (1, count), (1,)
+            for tensor, shape in zip(op.outputs, shapes, strict=True):
+                sized[tensor] = replace(tensor, shape=shape, open_shape=None)
+            op.outputs = [sized[tensor] for tensor in op.outputs]
+    subgraph.outputs = [sized.get(tensor, tensor) for tensor in subgraph.outputs]
 
 
 def _merge_reshapes(subgraph: Subgraph) -> None:

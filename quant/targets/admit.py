@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from quant.report import Finding, Refusal, TargetFit
 from quant.rules import RULES
 from quant.targets import TARGETS, micro_run
 from quant.targets.judge import judge
-from quant.targets.micro import MICRO
+from quant.targets.micro import MICRO, resolver_method
 from quant.workload import Calls
 
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
@@ -91,12 +92,12 @@ def _listed(refusals: Iterable[Refusal]) -> str:
 
 
 def _does_not_fit(refusals: list[Refusal], recipe: Recipe) -> InputError:
-    label = refusals[0].op
+    labels = list(dict.fromkeys(refusal.op for refusal in refusals))
     remedy = "Replace such ops in the model, or use the target litert."
-    if recipe.target != MICRO.name and label in (MICRO.kernels or ()):
+    if recipe.target != MICRO.name and all(map(resolver_method, labels)):
+        overrides = json.dumps([{"op": label, "scheme": "float32"} for label in labels])
         remedy = (
-            "Replace such ops in the model, or leave each to the CPU with an override such as "
-            f'{{"op": "{label}", "scheme": "float32"}}.'
+            f"Replace such ops in the model, or leave them to the CPU with overrides {overrides}."
         )
     message = f"The model does not fit {recipe.target}. {_listed(refusals)} {remedy}"
     return InputError("target_refused", message, "target")

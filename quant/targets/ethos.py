@@ -226,6 +226,7 @@ _U85 = _SHARED | {
     **rows("REVERSE_V2 TRANSPOSE", _ANY, constant(1), max_rank(8)),
     **rows("STRIDED_SLICE", _ANY, constant(1, 2, 3), _plane_strides),
     **rows("GATHER", _ANY, _first_axis),
+    **rows("VAR_HANDLE CALL_ONCE", ""),
     **rows("SCATTER_ND", _ANY, constant(0, 2)),
     **rows("RESIZE_BILINEAR", _WIDTHS, _binary_factor),
     **rows("RESIZE_NEAREST_NEIGHBOR", _WIDTHS),

@@ -128,7 +128,8 @@ def _run_vela(fit: TargetFit, path: Path, target: Target, listed: list[Refusal])
     fit.estimates = compiled.estimates
     fit.cpu_ops = [f"{op.label} {op.tensor}" for op in compiled.cpu_ops]
     known = {(refusal.op, refusal.tensor): refusal for refusal in listed}
-    for op in compiled.cpu_ops:
+    # CALL_ONCE only starts the variables off, and is no part of an inference.
+    for op in (op for op in compiled.cpu_ops if op.label != "CALL_ONCE" or listed):
         reason = f"Vela leaves it on the CPU ({op.reason or 'it gives no reason'})"
         unlisted = Refusal(op=op.label, tensor=op.tensor, reason=reason, remedy=_remedy(target))
         fit.refusals.append(known.get((op.label, op.tensor), unlisted))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from quant.graph import Op
+from quant.rules import DETECTOR
 from quant.targets.table import Target, constant, gives, max_rank, one_grid, rows
 
 MAX_JOINED = 10
@@ -15,6 +16,17 @@ def _few_operands(op: Op) -> str | None:
 def _one_scale(op: Op) -> str | None:
     grid = op.input(0).grid
     return "it reads only the first of its scales" if grid and grid.per_axis else None
+
+
+def _unit_result(op: Op) -> str | None:
+    """LiteRT's int8 kernel is a table for any grid. Micro's assumes the usual one."""
+    grid = op.output.grid
+    other = grid and grid.dtype == "int8" and (abs(grid.step * 128 - 1) > 1e-3 or grid.zero)
+    return "its result needs scale 1/128 and zero point 0" if other else None
+
+
+def _sized_results(op: Op) -> str | None:
+    return None if op.output.shape else "its results need shapes, or it writes past their ends"
 
 
 def _wide_bias(op: Op) -> str | None:
@@ -38,14 +50,16 @@ _KERNELS = {
     # Arithmetic
     **rows("ADD SUB MUL", f"{_REAL} int32"),
     **rows("MAXIMUM MINIMUM", f"{_REAL} int32 int64"),
-    **rows("ABS RSQRT SQUARED_DIFFERENCE LEAKY_RELU LOGISTIC TANH SOFTMAX RELU", _REAL),
+    **rows("ABS RSQRT SQUARED_DIFFERENCE LEAKY_RELU LOGISTIC SOFTMAX RELU", _REAL),
+    **rows("TANH", _REAL, _unit_result),
     **rows("RELU6", _REAL, one_grid),
     **rows("AVERAGE_POOL_2D MAX_POOL_2D", _REAL),
     **rows("MEAN SUM", _REAL, constant(1)),
     **rows("REDUCE_MAX REDUCE_MIN ARG_MAX ARG_MIN", "float32 int8", constant(1)),
     **rows("ADD_N CUMSUM DIV ELU HARD_SWISH L2_NORMALIZATION LOG_SOFTMAX PRELU", "float32 int8"),
     **rows("CEIL COS EXP FLOOR FLOOR_DIV FLOOR_MOD LOG NEG ROUND SIN SQRT SQUARE", "float32"),
-    **rows("L2_POOL_2D TFLite_Detection_PostProcess", "float32"),
+    **rows("L2_POOL_2D", "float32"),
+    **rows(DETECTOR, "float32", _sized_results),
     **rows("EQUAL NOT_EQUAL", "float32 int8 int32 int64 bool"),
     **rows("LESS LESS_EQUAL GREATER GREATER_EQUAL", "float32 int8 int32 int64"),
     **rows("LOGICAL_AND LOGICAL_OR LOGICAL_NOT REDUCE_ALL", "bool"),
@@ -65,7 +79,7 @@ _KERNELS = {
     **rows("TRANSPOSE", _REAL, constant(1), max_rank(5)),
     **rows("PAD PADV2", f"{_REAL} int32", constant(1), max_rank(5)),
     **rows("MIRROR_PAD RESIZE_BILINEAR", "float32 int8", constant(1)),
-    **rows("SLICE", f"{_REAL} int32 bool", max_rank(5)),
+    **rows("SLICE", f"{_REAL} int32 bool", constant(2), max_rank(5)),
     **rows("STRIDED_SLICE", f"{_REAL} int32 bool", constant(1, 2, 3), max_rank(4)),
     **rows("CONCATENATION", f"{_REAL} int32 int64 bool", _few_operands, max_rank(6)),
     **rows("PACK", f"{_REAL} int32 int64"),
@@ -86,7 +100,7 @@ _METHODS = {
     "BATCH_MATMUL": "AddBatchMatMul",
     "CUMSUM": "AddCumSum",
     "PADV2": "AddPadV2",
-    "TFLite_Detection_PostProcess": "AddDetectionPostprocess",
+    DETECTOR: "AddDetectionPostprocess",
     "UNIDIRECTIONAL_SEQUENCE_LSTM": "AddUnidirectionalSequenceLSTM",
     "ethos-u": "AddEthosU",
 }

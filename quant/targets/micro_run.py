@@ -10,12 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
+from quant.check.detections import Detector
 from quant.graph import Model, Op, Subgraph, Tensor
-from quant.grid import Array
+from quant.grid import Array, Grid
 from quant.rules import filter_of, weight_axis
 from quant.runtime import Kernels, Session, is_streaming
 from quant.targets.isolate import ToolError, isolated
-from quant.tflite.schema import OPAQUE_TYPES
+from quant.tflite.schema import OPAQUE_TYPES, numpy_type
 from quant.tflite.writer import serialize
 
 Values = list[Array]
@@ -28,6 +29,7 @@ _ORACLES: tuple[Kernels, ...] = ("reference", "builtin")
 _FLOAT_STEP = 1e-4  # of a float tensor's largest value
 # Sound kernels round differently. In int16 some also interpolate in tables.
 _TOLERATED_STEPS = {"int16": 128, "int8": 1, "uint8": 1, "float32": 1}
+_SCORES = Tensor("scores", (), "int8", grid=Grid.full("int8", 1 / 256))
 _MAGNIFIED = 16  # by loops and state, whose ops cannot be judged alone
 
 
@@ -84,6 +86,10 @@ def compare(path: Path, model: Model, samples: Sequence[Values]) -> Comparison:
         producers[t].input(0) if t in producers and producers[t].kind == "DEQUANTIZE" else t
         for t in main.outputs
     ]
+    if detector := Detector.ending(main):
+        stored[detector.places[2]] = _SCORES
+        for pair in zip(expected, found, strict=True):
+            _keep_scores(detector, *pair)
     steps = max(_gaps(stored, expected, found), default=0)
     gaps = _gaps_by_op(model, samples)
     tolerated = max((_TOLERATED_STEPS.get(t.dtype, 1) for t in stored), default=1)
@@ -92,6 +98,16 @@ def compare(path: Path, model: Model, samples: Sequence[Values]) -> Comparison:
     else:
         unexplained = steps > tolerated * _MAGNIFIED
     return Comparison(int(arena[1]), steps, gaps, unexplained)
+
+
+def _keep_scores(detector: Detector, expected: Values, found: Values) -> None:
+    """Equal scores come in any order, and what follows the last detection is never written."""
+    boxes, classes, scores, count = detector.places
+    both = int(min(expected[count].item(), found[count].item()))
+    if found[boxes].size == expected[boxes].size:
+        for values in (expected, found):
+            values[scores] = values[scores].ravel()[:both]
+            values[boxes] = values[classes] = values[count] = np.zeros(0)
 
 
 def _gaps_by_op(model: Model, samples: Sequence[Values]) -> dict[Op, int]:
@@ -155,12 +171,19 @@ def _gaps(tensors: list[Tensor], expected: list[Values], found: list[Values]) ->
     return [max(gap(t, a[place], b[place]) for a, b in pairs) for place, t in enumerate(tensors)]
 
 
+def _ample_arena(model: Model) -> int:
+    """Room for all activations at once, for each channel's factors, and for any op's scratch."""
+    tensors = model.tensors()
+    live = sum(t.size * numpy_type(t.dtype).itemsize for t in tensors if not t.is_constant)
+    factors = sum(1024 + 16 * max(t.shape, default=0) for t in tensors)
+    scratch = 8 * max((tensor.size for tensor in tensors), default=0)
+    return min(2 * live + factors + scratch + (1 << 16), _MAX_ARENA_BYTES)
+
+
 def _on_micro(content: bytes, model: Model, samples: Sequence[Values]) -> list[Values]:
     from tflite_micro import runtime
 
-    # Room for every tensor, with scratch. Pages that are not used cost nothing.
-    room = min(sum(16 * tensor.size + 4096 for tensor in model.tensors()), _MAX_ARENA_BYTES)
-    interpreter = runtime.Interpreter.from_bytes(content, arena_size=room)
+    interpreter = runtime.Interpreter.from_bytes(content, arena_size=_ample_arena(model))
     forgets = any(tensor.is_variable for tensor in model.tensors()) and not is_streaming(model)
     results = []
     for inputs in samples:

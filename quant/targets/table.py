@@ -7,12 +7,19 @@ from dataclasses import dataclass, field
 
 from quant.graph import Op, Tensor
 from quant.recipe import INTEGER_SCHEMES, TargetName
-from quant.rules import constant_filter, filter_of, real_operands, real_results, scale_rule
+from quant.rules import (
+    DETECTOR,
+    constant_filter,
+    filter_of,
+    real_operands,
+    real_results,
+    scale_rule,
+)
 
 # Says what is wrong with an op, if anything. It is asked of float ops too, which have no grids.
 Limit = Callable[[Op], str | None]
 
-_TYPED_BY_INPUT = ("CAST", "QUANTIZE", "DEQUANTIZE", "SHAPE", "TFLite_Detection_PostProcess")
+_TYPED_BY_INPUT = ("CAST", "QUANTIZE", "DEQUANTIZE", "SHAPE", DETECTOR)
 
 
 @dataclass(frozen=True)

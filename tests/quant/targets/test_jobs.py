@@ -1,5 +1,6 @@
 """Whole jobs and inspections for devices."""
 
+import json
 import os
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from quant.requests import InspectModel
 from quant.targets import isolate, judge, micro_run, vela
 from quant.tflite.schema import TYPE_CODES, options
 from tests.builder import Builder, small_classifier
+from tests.quant.constructs.test_detection import detector
+from tests.quant.constructs.test_variables import streaming_model
 from tests.quant.jobs import convert
 from tests.quant.targets.cases import build
 
@@ -121,6 +124,29 @@ def test_without_the_tool_the_table_decides(tmp_path, target, monkeypatch):
     refusal = inspect(tmp_path / "result.tflite", target).refusals[0]
     assert (refusal.op, refusal.tensor) == ("CONV_2D", "conv_2d0")
     assert target in refusal.remedy
+
+
+@pytest.mark.usefixtures("tool")
+@pytest.mark.parametrize("target", ["tflite-micro"])
+@pytest.mark.parametrize(("regular", "threshold"), [(False, 0.87), (True, 0.3)])
+def test_a_detector_gets_the_shapes_that_micro_needs(tmp_path, target, regular, threshold):
+    report = convert(tmp_path, detector(regular, threshold), target=target).report
+    assert [output.shape for output in report.outputs] == [[1, 10, 4], [1, 10], [1, 10], [1]]
+    assert (report.target.accepted, report.target.max_step_difference) == (True, 0)
+    assert not inspect(tmp_path / "source.tflite", target).accepted
+
+
+@pytest.mark.usefixtures("tool")
+@pytest.mark.parametrize("target", DEVICES)
+def test_a_streaming_model(tmp_path, target):
+    overrides = []
+    if target == "ethos-u55":  # it has no variables, and the refusal's remedy must work
+        with pytest.raises(InputError, match="READ_VARIABLE") as caught:
+            convert(tmp_path, streaming_model(), target=target)
+        overrides = json.loads(caught.value.message.rpartition("overrides ")[2].rstrip("."))
+    report = convert(tmp_path, streaming_model(), target=target, overrides=overrides).report
+    assert report.target.accepted == (not overrides)
+    assert report.sqnr_db > 25
 
 
 def spin(*_):

@@ -86,6 +86,12 @@ def rescaling_relu6():
     return model
 
 
+def faint_tanh():
+    model = retyped(build("TANH"), "int8")
+    model.subgraphs[0].outputs[0].grid = Grid.full("int8", 1 / 512)
+    return model
+
+
 def weights_dequantized_by_channel():
     net = Builder()
     real = Tensor("weights", (4, 8))
@@ -95,7 +101,7 @@ def weights_dequantized_by_channel():
 
 
 @pytest.mark.parametrize("target", ["tflite-micro"])
-@pytest.mark.parametrize("make", [rescaling_relu6, weights_dequantized_by_channel])
+@pytest.mark.parametrize("make", [rescaling_relu6, faint_tanh, weights_dequantized_by_channel])
 def test_what_micro_gets_wrong_without_a_word(tmp_path, target, make):
     model = make()
     assert not tool_takes(tmp_path / "m", model, target)
