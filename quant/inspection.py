@@ -20,6 +20,8 @@ from quant.improve.budget import BUDGETS
 from quant.improve.ranges import input_lattices
 from quant.improve.tails import measure_profiles
 from quant.parallel import available_cores
+from quant.passes.shapes import sized_like
+from quant.passes.specialize import specialized
 from quant.recipe import Recipe
 from quant.report import Comparison, Finding, Layer, ModelSummary, Size, TargetFit
 from quant.requests import Compare, InspectModel, Progress
@@ -97,8 +99,9 @@ def compare(request: Compare, progress: Progress) -> Comparison:
         if identify(path) != "tflite":
             raise InputError("bad_model", "The second model must be a .tflite file.")
         quantized = read_file(path)
-        _check_same_ends(source.model, quantized)
-        workload = open_workload(source.model, request.recipe, None, request.data, 0)
+        sized = specialized(source.model, sized_like(source.model, quantized), max_steps=0)
+        _check_same_ends(sized, quantized)
+        workload = open_workload(sized, request.recipe, None, request.data, 0)
     threads = request.threads or available_cores()
     with stages("compare"), Reference(source.model, threads) as reference:
         try:

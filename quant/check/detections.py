@@ -79,9 +79,10 @@ def _overlaps(first: Array, second: Array) -> Array:
 
 
 def _figures(ours: _Detections, theirs: _Detections) -> list[Figures]:
-    """Boxes and scores are compared in matched pairs. The rest count against the other outputs.
+    """Boxes and scores are compared in matched pairs, and the others count as lost scores.
 
-    A detection weighs as much as its squared score, so that clutter hides nothing.
+    A detection weighs as much as its squared score, so that clutter hides nothing. Classes and
+    the count get the scores' figures: their own differences are no measure of closeness.
     """
     matched, places, lost = ours.counterparts(theirs)
     invented = theirs.counterparts(ours)[2]
@@ -96,10 +97,6 @@ def _figures(ours: _Detections, theirs: _Detections) -> list[Figures]:
     score_noise = energy(ours.scores[matched] - theirs.scores[places])
     # Each side's detections count, so a pair counts twice.
     agreement = 2 * hits / (2 * hits + misses) if misses else 1.0
-    pairs = [
-        (energy(ours.boxes[matched] * weights), box_noise),
-        (2 * hits + misses, misses),
-        (energy(ours.scores), score_noise + misses / 2),
-        (len(ours.scores) ** 2, float(lost.sum() - invented.sum()) ** 2),
-    ]
-    return [(signal, noise, agreement, -1, -1) for signal, noise in pairs]
+    boxes = energy(ours.boxes[matched] * weights), box_noise, agreement, -1, -1
+    scores = energy(ours.scores), score_noise + misses / 2, agreement, -1, -1
+    return [boxes, scores, scores, scores]

@@ -32,6 +32,24 @@ def sized_inputs(model: Model, recipe: Recipe) -> dict[Tensor, Tensor]:
     return sized
 
 
+def sized_like(model: Model, other: Model) -> dict[Tensor, Tensor]:
+    """The open inputs of a model, with the sizes that another form of it has for them."""
+    sized = {}
+    for ours, theirs in zip(model.entries(), other.entries(), strict=False):
+        named = dict(zip(theirs.input_names, theirs.subgraph.inputs, strict=True))
+        pairs = zip(ours.input_names, ours.subgraph.inputs, theirs.subgraph.inputs, strict=False)
+        for name, tensor, in_place in pairs:
+            twin = named.get(name, in_place)
+            if tensor.open_shape and _fits(tensor.open_shape, twin.open_shape or twin.shape):
+                sized[tensor] = replace(tensor, shape=twin.shape, open_shape=twin.open_shape)
+    return sized
+
+
+def _fits(declared: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    sides = zip(declared, shape, strict=False)
+    return len(shape) == len(declared) and all(old in (-1, new) for old, new in sides)
+
+
 def _single(tensor: Tensor) -> Tensor:
     """An input with one axis may well be a signal, so that axis stays open."""
     if not tensor.open_shape or tensor.open_shape[0] != -1 or len(tensor.shape) < 2:
@@ -55,9 +73,7 @@ def _fixed(tensor: Tensor, name: str, target: str) -> Tensor:
 
 def _resized(tensor: Tensor, name: str, shape: tuple[int, ...]) -> Tensor:
     declared = tensor.open_shape or tensor.shape
-    if len(shape) != len(declared) or any(
-        old not in (-1, new) for old, new in zip(declared, shape, strict=True)
-    ):
+    if not _fits(declared, shape):
         raise InputError(
             "bad_recipe",
             f"Recipe field input_shapes: input '{name}' has the shape {list(declared)}, so it "

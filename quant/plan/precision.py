@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import takewhile
 
 from quant.errors import InputError
 from quant.graph import Model, Op, Subgraph
@@ -16,6 +17,7 @@ from quant.targets import Target
 
 # In w4a8, a first layer with at most this share of the weights keeps 8 bits.
 _SMALL_SHARE = 0.05
+_MAX_INT8_RUN = 8192
 
 
 def choose_precisions(model: Model, recipe: Recipe, target: Target) -> dict[Op, Precision]:
@@ -72,7 +74,8 @@ def _spared_from_4_bits(subgraph: Subgraph) -> Iterator[Op]:
     total = sum(op.input(1).size for op in weighted)
     for op in weighted:
         first_and_small = op is weighted[0] and op.input(1).size <= _SMALL_SHARE * total
-        if first_and_small or op.layer[1] not in ("CONV_2D", "FULLY_CONNECTED"):
+        dense = op.layer[1].endswith(("CONV_3D", "LSTM", "RNN"))
+        if first_and_small or not (dense or op.layer[1] in ("CONV_2D", "FULLY_CONNECTED")):
             yield op
 
 
@@ -130,6 +133,8 @@ def supported(op: Op, precision: Precision, target: Target) -> Precision:
         return in_float(op, "its weights or its bias are computed at run time", target)
     if rule.clamp:  # lowering writes it as a conversion, or as MAXIMUM and MINIMUM
         return precision
+    if precision.dtype == "int8" and not target.is_device and _sums_a_long_run(op):
+        return replace(precision, scheme="w8a16", activation_bits=16)
     wide = precision.dtype == "int16"
     if (wide and rule.int16_version is None) or not target.runs(op, precision.dtype):
         reason = f"it has no {precision.dtype} kernel on {target.name}"
@@ -141,6 +146,17 @@ def supported(op: Op, precision: Precision, target: Target) -> Precision:
             return replace(precision, scheme="w8a8", activation_bits=8)
         return in_float(op, reason, target)
     return precision
+
+
+def _sums_a_long_run(op: Op) -> bool:
+    """Whether the op adds up more adjacent values than XNNPACK's int8 kernel gets right."""
+    if op.kind not in ("MEAN", "SUM") or not op.input(1).is_constant:
+        return False
+    shape, run = op.input(0).open_shape or op.input(0).shape, 1
+    axes = {axis % len(shape) for axis in op.input(1).values.flat if shape}
+    for axis in takewhile(axes.__contains__, reversed(range(len(shape)))):
+        run *= shape[axis] if shape[axis] >= 0 else _MAX_INT8_RUN + 1
+    return run > _MAX_INT8_RUN
 
 
 def _takes_its_weights(op: Op) -> bool:

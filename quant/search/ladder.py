@@ -18,6 +18,7 @@ LayerKey = tuple[str, str]
 
 _FOUR_BIT_ERROR = 200.0  # (127 / 7)^2, less what clipping the largest weights wins back
 _BYTES_OVER_TIME = 3.0  # a percent of the file weighs as much as this many of the run time
+_BODY_ERROR = 10.0
 _NARROWABLE = ("CONV_2D", "FULLY_CONNECTED", "EMBEDDING_LOOKUP")
 
 
@@ -65,11 +66,25 @@ class _Ladder:
         self.bits = {op: g.num_bits for op in self.sizes if (g := plan.steps[op].inputs[1])}
         self.changes: dict[LayerKey, tuple[LayerScheme, int | None]] = {}
         self.error = sum(source.error for source in sources)
+        # Nothing is estimated inside a loop or a branch, which likely does most of the work.
+        self.unrated = self._in_bodies()
+        self.body_error = _BODY_ERROR * max(self.error, 1e-9) if self.unrated else 0.0
+        self.error += self.body_error
         self.bytes = sum(size * self.bits.get(op, 32) / 8 for op, size in self.sizes.items())
         self.bytes += sum(
             op.input(0).size for op in plan.steps if op.kind == "GATHER" and op.input(0).is_constant
         )
         self.rungs: list[Rung] = []
+
+    def _in_bodies(self) -> dict[Op, None]:
+        if not any(op.kind in ("WHILE", "IF") for op in self.plan.steps):
+            return {}
+        return {
+            op: None
+            for op in self.free
+            if self.plan.steps[op].precision.dtype == "int8"
+            and self.tensor_errors.keys().isdisjoint((*op.operands, *op.outputs))
+        }
 
     def _mark(self) -> None:
         self.rungs.append(Rung(dict(self.changes), max(self.error, 1e-12), self.bytes))
@@ -152,11 +167,13 @@ class _Ladder:
             if self.plan.steps[op].precision.scheme in INTEGER_SCHEMES and op.kind != "FAKE_QUANT":
                 for tensor in (*real_operands(op), *real_results(op)):
                     around[groups.find(tensor)].append(op)
-        return [(errors[root], ops) for root, ops in around.items() if root in errors]
+        moves = [(errors[root], ops) for root, ops in around.items() if root in errors]
+        return [*moves, (self.body_error, list(self.unrated))] if self.unrated else moves
 
     def _wide_scheme(self, op: Op) -> LayerScheme:
         # A loop's small steps would spend more on conversions than int16 costs.
-        if self.target.wide_scheme != "dynamic" or any(tensor.step_of for tensor in op.outputs):
+        in_loop = op in self.unrated or any(tensor.step_of for tensor in op.outputs)
+        if self.target.wide_scheme != "dynamic" or in_loop:
             return "w8a16"
         # XNNPACK is quick at dynamic dense layers, and at convolutions only on float values.
         if op.layer[1] in ("FULLY_CONNECTED", "GATHER", "EMBEDDING_LOOKUP"):

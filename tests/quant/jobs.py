@@ -9,7 +9,7 @@ from quant.engine import handle
 from quant.graph import Model
 from quant.recipe import parse_recipe
 from quant.report import Report
-from quant.requests import Quantize
+from quant.requests import Compare, Quantize
 from quant.tflite.reader import read
 from quant.tflite.writer import serialize
 
@@ -88,6 +88,13 @@ class Result:
     @property
     def findings(self):
         return {finding.code: finding for finding in self.report.findings}
+
+
+def compare(folder):
+    """The files that `convert` left, or others of their names."""
+    paths = {"model": "source.tflite", "quantized": "result.tflite", "data": "data.npz"}
+    request = Compare(**{field: str(folder / name) for field, name in paths.items()})
+    return handle(request, lambda stage, fraction: None)
 
 
 def convert(folder, model, data=None, *, calibrate=True, **recipe):

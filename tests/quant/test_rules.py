@@ -6,7 +6,7 @@ import pytest
 from quant.rules import RULES
 from tests.builder import Builder
 from tests.quant.jobs import convert
-from tests.quant.zoo import COMPARISONS, RULED, VARIANTS, case, quotient
+from tests.quant.zoo import COMPARISONS, RULED, VARIANTS, case, quotient, simple
 
 CASES = RULED | VARIANTS
 FLOAT_IN_INT16 = {"ARG_MAX", "ARG_MIN", "L2_NORMALIZATION", *COMPARISONS}
@@ -36,6 +36,13 @@ def test_a_divisor_of_unknown_sign_stays_float(scheme, tmp_path):
     result = convert(tmp_path, *case(quotient(lambda net, y: y)), scheme=scheme)
     assert result.float_ops == {"DIV"}
     assert result.sqnr_db() > 100
+
+
+@pytest.mark.parametrize("kind", ["MEAN", "SUM"])
+@pytest.mark.parametrize("source", [(1, 1, 8192), (1, 1, 16384), (1, 128, 128)])
+def test_a_long_run_of_high_codes_is_summed_rightly(kind, source, tmp_path):
+    model, data = case(simple(kind, [1, 2], shape=(1,), table="Reducer", source=source))
+    assert convert(tmp_path, model, {"x": data["x"] / 10 + 20}, scheme="w8a8").sqnr_db() > 45
 
 
 def test_equality_on_two_grids_stays_float(tmp_path):

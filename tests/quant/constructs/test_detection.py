@@ -2,13 +2,11 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
-from quant.engine import handle
 from quant.graph import Op, Tensor
-from quant.requests import Compare
 from quant.rules import DETECTOR
 from quant.tflite.writer import serialize
 from tests.builder import Builder
-from tests.quant.jobs import convert, normal_data, run, sqnr_db
+from tests.quant.jobs import compare, convert, normal_data, run, sqnr_db
 
 NAMES = ("boxes", "classes", "scores", "count")
 
@@ -59,9 +57,7 @@ def test_reordered_detections_would_fail_a_plain_comparison(tmp_path):
 
 @pytest.mark.parametrize("damage", [None, "boxes", "scores"])
 def test_a_bad_detector_is_not_hidden(damage, tmp_path):
-    paths = {"model": tmp_path / "a", "quantized": tmp_path / "b", "data": tmp_path / "data.npz"}
-    paths["model"].write_bytes(serialize(detector()))
-    paths["quantized"].write_bytes(serialize(detector(damage=damage)))
-    np.savez(paths["data"], **normal_data(detector()))
-    request = Compare(**{name: str(path) for name, path in paths.items()})
-    assert handle(request, lambda *_: None).verdict == ("degraded" if damage else "ok")
+    (tmp_path / "source.tflite").write_bytes(serialize(detector()))
+    (tmp_path / "result.tflite").write_bytes(serialize(detector(damage=damage)))
+    np.savez(tmp_path / "data.npz", **normal_data(detector()))
+    assert compare(tmp_path).verdict == ("degraded" if damage else "ok")

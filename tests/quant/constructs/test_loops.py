@@ -96,6 +96,19 @@ def test_with_float_activations_the_loop_stays_and_its_weights_shrink(calibrate,
     assert result.sqnr_db() > 32
 
 
+def test_a_goal_widens_the_body_of_a_loop(tmp_path, monkeypatch):
+    monkeypatch.setattr(specialize, "MAX_UNROLLED_STEPS", 4)
+    model = sequence_model()
+    result = convert(tmp_path, model, normal_data(model, 100), goal={"min_sqnr_db": 37})
+    assert result.report.verdict == "ok"
+    assert result.ops("TANH")[0].output.dtype == "int16"
+
+
+def test_a_fused_layer_takes_four_bits(tmp_path):
+    result = convert(tmp_path, FUSED["lstm"], scheme="w4a8")
+    assert {op.input(1).dtype for op in result.ops("FULLY_CONNECTED")} == {"int4"}
+
+
 def test_what_ends_a_loop_is_not_rounded(tmp_path):
     def goes_on(net, total, _):
         return [net.op("LESS", [total, net.constant(300.0)], dtype="bool")]

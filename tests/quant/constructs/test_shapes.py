@@ -7,7 +7,7 @@ from quant.passes import clean, evaluate
 from quant.recipe import Recipe
 from quant.tflite.schema import VALID, options
 from tests.builder import Builder, small_classifier
-from tests.quant.jobs import convert
+from tests.quant.jobs import compare, convert
 
 
 def flattening(shape):
@@ -42,6 +42,7 @@ def test_input_shapes_sets_the_sizes(tmp_path):
     assert result.report.inputs[0].shape == [2, 7, 9, 3]
     assert result.report.outputs[0].shape == [2, 4]
     assert not result.ops("SHAPE")
+    assert compare(tmp_path).sqnr_db == result.report.sqnr_db
     assert result.sqnr_db() > 28
 
 
