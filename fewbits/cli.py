@@ -56,6 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return status
     except FewbitsError as error:
         warn(f"fewbits: {error}")
+        if sys.flags.dev_mode:  # The notes hold the traceback of the engine's process.
+            warn(*"\n".join(getattr(error, "__notes__", ())).splitlines())
         return 2 if isinstance(error, InputError) else 1
     except BrokenPipeError:
         # The reader has gone, as after `| head`. Python flushes once more when it exits.
@@ -68,3 +70,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         warn("fewbits: interrupted.")
         return 128 + signal.SIGINT
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        warn(f"fewbits: a fault of its own ({error!r}). PYTHONDEVMODE=1 shows where.")
+        return 1

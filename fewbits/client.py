@@ -244,4 +244,5 @@ def _id(item: Job | Model | Dataset | str) -> str:
 
 
 def _path(item: Job | Model | Dataset | str) -> str:
-    return f"{COLLECTIONS.get(type(item), COLLECTIONS[Job])}/{quote(_id(item), safe='')}"
+    collection = COLLECTIONS[Job if isinstance(item, str) else type(item)]
+    return f"{collection}/{quote(_id(item), safe='')}"

@@ -47,7 +47,7 @@ def recipe_fields(base: RecipeLike, changes: Mapping[str, Any]) -> dict[str, Any
         text = json.dumps(both, default=_builtin, allow_nan=False, ensure_ascii=False).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError("bad_recipe", f"The recipe must hold JSON values only: {error}.") from None
-    fields: dict[str, Any] = _merge(*json.loads(text))
+    fields: dict[str, Any] = _merge(*json.loads(text, parse_float=_simplest))
     parse_recipe(fields)
     return fields
 
@@ -56,6 +56,12 @@ def _builtin(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     return value.tolist() if hasattr(value, "tolist") else msgspec.to_builtins(value)
+
+
+def _simplest(text: str) -> float:
+    """8.0 bits and 1e6 bytes are whole numbers too."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 1 << 53 else number
 
 
 def _merge(base: Any, changes: dict[str, Any]) -> Any:

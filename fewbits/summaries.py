@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -56,7 +57,7 @@ def print_comparison(result: Comparison) -> None:
     blamed = sorted(result.layers, key=lambda layer: -(layer.error_share or 0))[:3]
     if result.verdict != "ok":
         rows += [
-            ("Error from", f"{layer.name} ({layer.op}), {layer.error_share:.0%}")
+            ("Error from", f"{_shortened(layer.name)} ({layer.op}), {layer.error_share:.0%}")
             for layer in blamed
             if layer.error_share
         ]
@@ -122,11 +123,16 @@ def _few(lines: list[str]) -> list[str]:
     return lines if rest <= 0 else [*lines[:MAX_ROWS], f"and {rest:,} more"]
 
 
+def _shortened(text: str) -> str:
+    """TensorFlow names a fused op after all its parts, joined by ";". The first part is enough."""
+    return re.sub(r";\S*[^\s,.:]", "...", text)
+
+
 def _findings(findings: list[Finding]) -> Iterator[str]:
     gravest_first = sorted(findings, key=lambda f: ("error", "warning", "info").index(f.severity))
     for finding in gravest_first[:MAX_ROWS]:
         yield ""
-        text = plain(f"{finding.severity}: {finding.message} {finding.remedy}")
+        text = plain(f"{finding.severity}: {_shortened(finding.message)} {finding.remedy}")
         yield from textwrap.wrap(text, WIDTH, subsequent_indent="  ", break_on_hyphens=False)
     if len(findings) > MAX_ROWS:
         yield from ("", f"The full report has {len(findings) - MAX_ROWS:,} more findings.")

@@ -7,7 +7,7 @@ import mimetypes
 from fastapi import APIRouter, Request, Response
 from fastapi.staticfiles import StaticFiles
 
-from service.dashboard.standalone import LOCKED_DOWN, STATIC
+from service.dashboard.assets import LOCKED_DOWN, STATIC, bundle
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -16,10 +16,10 @@ HEADERS = {
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
-    "Cache-Control": "no-cache",  # Ask each time, so an upgrade never mixes old and new modules.
+    "Cache-Control": "no-cache",  # Ask each time, so an upgrade never mixes old and new files.
 }
 
-# Browsers refuse a module of another type, and the system's own table may name one.
+# With nosniff, browsers refuse a script of another type, and the system's own table may name one.
 mimetypes.add_type("text/javascript", ".js")
 
 router = APIRouter(include_in_schema=False)
@@ -29,6 +29,12 @@ _files = StaticFiles(directory=STATIC)
 @router.get("/")
 async def index(request: Request) -> Response:
     return await static_file("index.html", request)
+
+
+@router.get("/static/dashboard.js")
+def script() -> Response:
+    """All modules at once: one by one, they would cost a round trip per level of imports."""
+    return Response(bundle("js/app.js"), media_type="text/javascript", headers=HEADERS)
 
 
 @router.get("/static/{path:path}")

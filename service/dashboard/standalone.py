@@ -6,21 +6,11 @@ import base64
 import functools
 import hashlib
 import html
-import re
-from pathlib import Path
 
 import msgspec
 
 from quant.report import Report
-
-STATIC = Path(__file__).resolve().parent / "static"
-LOCKED_DOWN = (
-    "default-src 'none'; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
-)
-
-# The only forms of import and export that the report's modules may use.
-_IMPORT = re.compile(r'^import (\{[^}]*\}) from "(.+)";$', re.MULTILINE)
-_EXPORT = re.compile(r"^export (?=(?:function|const) (\w+))", re.MULTILINE)
+from service.dashboard.assets import LOCKED_DOWN, bundle, read
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -56,33 +46,10 @@ def render_report(report: Report, title: str) -> str:
 
 @functools.cache
 def _assets() -> tuple[str, str, str]:
-    style = "".join(_read(STATIC / "css" / f"{name}.css") for name in ("base", "widgets", "result"))
-    script = _read(STATIC / "vendor/chart.umd.min.js") + _bundle(STATIC / "js/standalone.js")
+    style = "".join(read(f"css/{name}.css") for name in ("base", "widgets", "result"))
+    script = read("vendor/chart.umd.min.js") + bundle("js/standalone.js")
     policy = f"{LOCKED_DOWN}; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:"
     return style, script, policy
-
-
-def _bundle(entry: Path) -> str:
-    """Join ES modules into one script, each in its own scope, after those that it imports."""
-    modules: dict[Path, str] = {}
-
-    def include(path: Path) -> str:
-        if path not in modules:
-            source = _IMPORT.sub(
-                lambda match: f"const {match[1]} = {include((path.parent / match[2]).resolve())};",
-                _read(path),
-            )
-            exports = ", ".join(_EXPORT.findall(source))
-            modules[path] = f"(() => {{\n{_EXPORT.sub('', source)}return {{ {exports} }};\n}})()"
-        return f"module{list(modules).index(path)}"
-
-    include(entry)
-    body = "".join(f"const module{i} = {module};\n" for i, module in enumerate(modules.values()))
-    return f'(() => {{\n"use strict";\n{body}}})();\n'
-
-
-def _read(path: Path) -> str:
-    return path.read_text(encoding="utf-8")
 
 
 def _hash(source: str) -> str:

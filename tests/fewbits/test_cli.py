@@ -123,6 +123,12 @@ def test_the_process_draws_a_bar_loads_no_numpy_and_ignores_namesakes(case):
     assert b"import 'numpy'" not in shown and b"import 'fastapi'" not in shown
 
 
+def test_a_fault_shows_no_traceback(command, monkeypatch):
+    monkeypatch.setattr("fewbits.commands.inspect.run", lambda args: 1 / 0)
+    status, _, err = command("inspect model.tflite")
+    assert status == 1 and "ZeroDivisionError" in err and "Traceback" not in err
+
+
 def test_help_imports_no_third_party_package():
     line = [sys.executable, "-X", "importtime", "-m", "fewbits", "quantize", "--help"]
     done = subprocess.run(line, capture_output=True, text=True, check=True)

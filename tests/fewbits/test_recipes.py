@@ -70,5 +70,12 @@ def test_changes_merge_into_sections_and_may_hold_numpy_values():
     assert parse_recipe(recipe_fields(parse_recipe(fields), {})) == parse_recipe(fields)
 
 
+def test_a_whole_number_may_be_written_as_a_float():
+    recipe = parse_recipe(
+        recipe_fields({"weights": {"num_bits": 4.0}}, {"goal": {"max_bytes": 1e6}})
+    )
+    assert (recipe.weights.num_bits, recipe.goal.max_bytes) == (4, 1_000_000)
+
+
 def test_the_keywords_are_the_fields_of_the_recipe():
     assert set(RecipeKeywords.__annotations__) == set(Recipe.__struct_fields__)

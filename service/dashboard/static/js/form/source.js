@@ -45,7 +45,10 @@ export function sourcePicker({ collection, label, formats, stored, limits, signa
     const input = h("input.unseen", { type: "file", "aria-label": `${label} file` });
     input.addEventListener("change", () => input.files.length && take(input.files[0]));
     const words = h("span", "Drop a file, or ", h("span.browse", "browse"));
-    const earlier = stored.map((item) => [item.id, `${item.name} (${moment(item.created_at)})`]);
+    const earlier = stored.map((item) => [
+      item.id,
+      `${item.name} (${bytes(item.bytes)}, ${moment(item.created_at)})`,
+    ]);
     const pick = {
       "aria-label": `${label}: earlier uploads`,
       onchange: (e) => choose(e.target.value),

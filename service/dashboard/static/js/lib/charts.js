@@ -1,6 +1,6 @@
 // Chart.js (the global `Chart`) in the page's colours.
 import { h } from "./dom.js";
-import { bytes, decibels } from "./format.js";
+import { bytes, decibels, real } from "./format.js";
 
 /** A colour of the style sheet, as the current theme resolves it. */
 export function colour(token) {
@@ -122,8 +122,8 @@ export function sizeAgainstQuality(points, onPick) {
     },
     options: {
       scales: {
-        x: axis("File size", bytes, { grace: "15%", bounds: "data", beginAtZero: true }),
-        y: axis("SQNR (dB)", String, { grace: "20%", bounds: "data" }),
+        x: axis("File size", bytes, { grace: "10%", beginAtZero: true }),
+        y: axis("SQNR (dB)", real, { grace: 1 }),
       },
       plugins: { tooltip: tooltip(describe) },
       onClick: (_, [item]) => item && onPick?.(points[item.index]),

@@ -7,7 +7,7 @@ export const count = orDash((value) => value.toLocaleString("en"));
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const decibels = orDash((value) => `${value.toFixed(1)} dB`);
 export const percent = orDash((value) => `${(value * 100).toFixed(1)}%`);
-export const milliseconds = orDash((value) => `${threeDigits(value)} ms`);
+export const milliseconds = orDash((value) => `${threeDigits(value)}\u00a0ms`);
 export const shape = (sizes) => sizes.map((size) => (size < 0 ? "?" : size)).join("×") || "scalar";
 
 export const real = orDash((value) => {
@@ -27,7 +27,7 @@ export function extent(values) {
 export const bytes = orDash((value) => {
   const units = ["B", "kB", "MB", "GB", "TB"];
   for (; Math.abs(value) >= 999.5 && units.length > 1; units.shift()) value /= 1000;
-  return `${threeDigits(value)} ${units[0]}`;
+  return `${threeDigits(value)}\u00a0${units[0]}`;
 });
 
 export const duration = orDash((seconds) => {

@@ -49,7 +49,7 @@ export function codeBlock(label, text) {
   return h("div.code", h("div.code-head", h("span", label), button), block);
 }
 
-/** A column is `[heading, cell(row), class]`; the class is "number", "grow" or nothing. */
+/** A column is `[heading, cell(row), classes]`: "number", "grow", or "minor" to drop on a phone. */
 export function table(label, columns, rows) {
   const head = columns.map(([heading, , kind]) => h("th", { scope: "col", class: kind }, heading));
   const line = (row) =>

@@ -66,11 +66,11 @@ function tableCard(jobs) {
   };
   const columns = [
     ["Job", (job) => h("a.strong", { href: `#/jobs/${job.id}` }, job.tag)],
-    ["Verdict", statusBadge],
+    ["Verdict", statusBadge, "minor"],
     ["Size", (job) => bytes(job.bytes), "number"],
     ["SQNR", (job) => decibels(job.sqnr_db), "number"],
-    ["Agreement", (job) => percent(job.agreement), "number"],
-    ["Latency", (job) => milliseconds(job.latency_ms), "number"],
+    ["Agreement", (job) => percent(job.agreement), "number minor"],
+    ["Latency", (job) => milliseconds(job.latency_ms), "number minor"],
     differing.length && ["What differs", differences, "differences"],
   ];
   const hint = differing.length

@@ -106,7 +106,7 @@ function summaryTiles({ jobs, verdicts, ...totals }) {
       `${count(attention)} not OK, ${plural(jobs.failed, "failed job")}`,
     ),
     tile("Running", count(jobs.running), `${plural(jobs.queued, "job")} in the queue`),
-    tile("Saved", bytes(totals.bytes_saved), `of ${bytes(totals.source_bytes)} of source models`),
+    tile("Saved", bytes(totals.bytes_saved), `of ${bytes(totals.source_bytes)} in all`),
     tile(
       "Mean time",
       duration(totals.mean_run_seconds),

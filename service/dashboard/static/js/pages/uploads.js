@@ -34,9 +34,9 @@ async function uploadsCard(title, kind, { query, signal, reload }) {
     );
   const columns = [
     ["Name", (upload) => name(upload.name), "grow"],
-    ["Contents", (upload) => h("span.hint", name(describeUpload(upload))), "grow"],
+    ["Contents", (upload) => h("span.hint", name(describeUpload(upload))), "grow minor"],
     ["Size", (upload) => bytes(upload.bytes), "number"],
-    ["Uploaded", (upload) => h("span.hint", moment(upload.created_at)), "number"],
+    ["Uploaded", (upload) => h("span.hint", moment(upload.created_at)), "number minor"],
     [h("span.unseen", "Actions"), actions],
   ];
   const link = (to) => `#/uploads${search({ ...Object.fromEntries(query), [kind]: to })}`;

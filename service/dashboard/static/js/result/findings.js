@@ -5,6 +5,9 @@ import { card, notice, paged } from "../lib/widgets.js";
 const TONES = { error: "bad", warning: "warn", info: "info" };
 const gravity = (finding) => Object.keys(TONES).indexOf(finding.severity);
 
+/** TensorFlow names a fused op after all its parts, joined by ";". The first part is enough. */
+const shortened = (message) => message.replace(/;\S*[^\s,.:]/g, "…");
+
 export function findingList(findings, tensorLink, applyRemedy) {
   const remedyButton = ({ recipe_change: change }) =>
     h(
@@ -22,7 +25,7 @@ export function findingList(findings, tensorLink, applyRemedy) {
       "li",
       notice(
         TONES[finding.severity],
-        [h("span.unseen", `${finding.severity}: `), finding.message],
+        [h("span.unseen", `${finding.severity}: `), shortened(finding.message)],
         finding.tensor && h("p.subject", tensorLink(finding.tensor)),
         h("p.hint", finding.remedy),
         finding.recipe_change && remedyButton(finding),

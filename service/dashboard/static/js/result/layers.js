@@ -10,7 +10,7 @@ import {
 } from "../lib/charts.js";
 import { h } from "../lib/dom.js";
 import { bytes, decibels, percent, plural } from "../lib/format.js";
-import { badge, card, name, pagedTable } from "../lib/widgets.js";
+import { badge, card, pagedTable } from "../lib/widgets.js";
 
 const SERIES = ["accent", "series2", "series3", "series4"];
 const TOOLTIP_LENGTH = 60;
@@ -22,18 +22,18 @@ export function layersCard(layers, tensorLink) {
     .map(([scheme, { length }], rank) => ({ scheme, length, token: SERIES[rank] ?? "faint" }));
   const columns = [
     ["Layer", (layer) => tensorLink(layer.name), "grow"],
-    ["Op", (layer) => layer.op],
+    ["Op", (layer) => layer.op, "minor"],
     ["Scheme", (layer) => layer.scheme],
-    ["Output", (layer) => [...new Set(layer.output_types)].join(", ")],
+    ["Output", (layer) => [...new Set(layer.output_types)].join(", "), "minor"],
   ];
   if (!measured) {
     const mix = schemes.map(({ scheme, length }) => `${plural(length, "layer")} at ${scheme}`);
-    const hint = `${mix.join(", ")}. The error of each is measured from effort balanced up.`;
+    const hint = `${mix.join(", ")}. Their error is measured only on calibration data, from effort balanced up.`;
     return card("Layers", hint, pagedTable("Layers", columns, layers, 6));
   }
   columns.push(
-    ["SQNR alone", (layer) => decibels(layer.sqnr_db), "number"],
-    ["Share of error", (layer) => share(layer.error_share), "number"],
+    ["SQNR alone", (layer) => decibels(layer.sqnr_db), "number minor"],
+    ["Error", (layer) => share(layer.error_share), "number"],
   );
   const ranked = layers.toSorted((a, b) => (b.error_share ?? -1) - (a.error_share ?? -1));
   return card(
@@ -88,12 +88,12 @@ export function trialsCard(trials) {
     token: trial.chosen ? "accent" : "faint",
     tag: trial.chosen ? "chosen" : null,
   }));
-  const label = (t) => h("span.row", name(t.label), t.chosen && badge("info", "Chosen"));
+  const label = (t) => [t.label, " ", t.chosen && badge("info", "Chosen")];
   const columns = [
-    ["Trial", label, "grow"],
+    ["Trial", label, "wrap"],
     ["Size", (trial) => bytes(trial.bytes), "number"],
     ["SQNR", (trial) => decibels(trial.sqnr_db), "number"],
-    ["Agreement", (trial) => percent(trial.agreement), "number"],
+    ["Agreement", (trial) => percent(trial.agreement), "number minor"],
   ];
   return card(
     "What was tried",

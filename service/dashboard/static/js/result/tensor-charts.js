@@ -75,6 +75,7 @@ export function scalesFigure(scales) {
           borderColor: colour("series3"),
           backgroundColor: colour("series3"),
           borderWidth: 1.25,
+          clip: false,
           pointRadius: scales.length > 64 ? 0 : 2.5,
         },
       ],
