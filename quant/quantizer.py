@@ -21,7 +21,7 @@ from quant.plan import Plan
 from quant.plan.activations import Ranges
 from quant.plan.planner import make_plan
 from quant.plan.precision import choose_precisions
-from quant.recipe import INTEGER_SCHEMES, Recipe
+from quant.recipe import Recipe
 from quant.rules import constant_filter
 from quant.runtime import default_kernels
 from quant.stages import Stages
@@ -50,9 +50,8 @@ def can_improve(model: Model, recipe: Recipe) -> bool:
 
 
 def uses_data(model: Model, recipe: Recipe) -> bool:
-    schemes = {recipe.scheme, *(override.scheme for override in recipe.overrides)}
     integer_ends = {recipe.ends.input, recipe.ends.output} != {"float32"}
-    return not schemes.isdisjoint(INTEGER_SCHEMES) or integer_ends or can_improve(model, recipe)
+    return recipe.has_integer_ops or integer_ends or can_improve(model, recipe)
 
 
 class Quantizer:

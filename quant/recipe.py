@@ -128,6 +128,11 @@ class Recipe(Section, frozen=True):
     strict_grids: bool = False
 
     @property
+    def has_integer_ops(self) -> bool:
+        schemes = {self.scheme, *(override.scheme for override in self.overrides)}
+        return not schemes.isdisjoint(INTEGER_SCHEMES)
+
+    @property
     def ends(self) -> Io:
         return self.io if isinstance(self.io, Io) else Io(input=self.io, output=self.io)
 

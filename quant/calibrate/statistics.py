@@ -11,7 +11,7 @@ from quant.calibrate.histograms import Counts, histogram_range, measure_histogra
 from quant.calibrate.visible import EVERYTHING, Range, clip_range, visible_ranges
 from quant.graph import Model, Tensor
 from quant.plan.activations import Ranges
-from quant.recipe import INTEGER_SCHEMES, Recipe
+from quant.recipe import Recipe
 from quant.workload import Calls, Subset
 
 HISTOGRAM_METHODS = ("percentile", "mse", "mse-max-frequency", "mse-symmetric")
@@ -69,8 +69,7 @@ def _measure(
         found.histograms = measure_histograms(
             model, index, samples, spans, _VALUES_TO_CHOOSE, threads
         )
-    integer = any(part.scheme in INTEGER_SCHEMES for part in (recipe, *recipe.overrides))
-    for body, inputs in body_inputs(model, index, samples) if integer else ():
+    for body, inputs in body_inputs(model, index, samples) if recipe.has_integer_ops else ():
         found = found.merged(_measure(body, 0, inputs, recipe, 1, lambda _: None))
     return found
 

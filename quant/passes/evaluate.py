@@ -45,7 +45,9 @@ class Evaluator:
         key = _key(op, inputs)
         if key not in self.known_shapes:
             try:
-                session = _session(op, inputs, [replace(t, shape=_UNSET) for t in op.outputs])
+                unknown = (-1,) * len(_UNSET)  # or SLICE would trust the declared shape
+                outputs = [replace(t, shape=_UNSET, open_shape=unknown) for t in op.outputs]
+                session = _session(op, inputs, outputs)
                 shapes = [tuple(session.native.TensorSize(t, 0).tolist()) for t in session.outputs]
             except RunError:
                 shapes = [_UNSET]
@@ -64,7 +66,6 @@ def _key(op: Op, inputs: list[Tensor | None]) -> object:
 
 
 def _session(op: Op, inputs: list[Tensor | None], outputs: list[Tensor]) -> Session:
-    outputs = [Tensor("", tensor.shape, tensor.dtype) for tensor in outputs]
     fed = [tensor for tensor in dict.fromkeys(inputs) if tensor and not tensor.is_constant]
     alone = replace(op, inputs=inputs, outputs=outputs)
     return Session(serialize(Model([Subgraph(fed, outputs, [alone])])), "builtin")

@@ -19,7 +19,7 @@ from quant.tflite.schema import options
 _ACTIVATIONS = {0: None, 1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"}
 # For each direction, the places of its weights and of its state. Then where rarer operands start:
 # layer norms and auxiliary inputs, with which the op stays as it is.
-_LAYOUTS = {
+_LAYOUTS: dict[str, tuple[list[tuple[range, tuple[int, ...]]], int]] = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": ([(range(1, 18), (18, 19))], 20),
     "BIDIRECTIONAL_SEQUENCE_LSTM": ([(range(1, 18), (35, 36)), (range(18, 35), (37, 38))], 39),
     "UNIDIRECTIONAL_SEQUENCE_RNN": ([(range(1, 4), (4,))], 5),
@@ -66,8 +66,7 @@ def _is_plain(op: Op) -> bool:
 
 
 def _is_left_alone(op: Op, recipe: Recipe) -> bool:
-    rows = [override for override in recipe.overrides if override.fits(op.layer)]
-    return (rows[-1].scheme if rows else recipe.scheme) in ("float32", "float16")
+    return recipe.scheme_of(op.layer) in ("float32", "float16")
 
 
 def _layer(model: Model, op: Op) -> list[Op]:

@@ -14,7 +14,7 @@ from quant.errors import InputError
 from quant.graph import Model, Op, Subgraph, Tensor
 from quant.passes.evaluate import Evaluator, Shape
 from quant.passes.lists import Lists
-from quant.recipe import INTEGER_SCHEMES, Recipe
+from quant.recipe import Recipe
 from quant.rules import RULES, constant_filter
 from quant.tflite.reader import MAX_TENSORS
 from quant.tflite.schema import OPAQUE_TYPES
@@ -35,8 +35,7 @@ _LIST_OPS = ("GATHER", "SLICE", "CONCATENATION", "DYNAMIC_UPDATE_SLICE")
 
 def steps_to_unroll(recipe: Recipe, has_data: bool) -> int:
     """With float activations a loop computes as well as its steps do, in a smaller file."""
-    integer = any(part.scheme in INTEGER_SCHEMES for part in (recipe, *recipe.overrides))
-    if not integer and not (recipe.scheme == "auto" and has_data):
+    if not recipe.has_integer_ops and not (recipe.scheme == "auto" and has_data):
         return 0
     return MAX_UNROLLED_STEPS if recipe.target == "litert" else MAX_UNROLLED_OPS
 

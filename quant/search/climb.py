@@ -22,6 +22,9 @@ from quant.search.ladder import Rung, build_ladder
 # the line for `degraded`. int16 layers are slow, so devices settle for less.
 _AIM_DB = {"dynamic": 20.0, "w8a16": 15.0}
 _AIM_SLACK_DB = 1.0
+_RECURRENT_MARGIN_DB = (
+    7.0  # state keeps its errors, and slower signals than the samples add to them
+)
 _MAX_GROWTH = 1.2
 _SURELY_SHORT_DB = 2.0
 _OVERSHOOT_DB = 2.0  # estimates are rough, and each further try is a whole build
@@ -66,7 +69,7 @@ class Climb:
 
     def widen(self) -> tuple[Attempt, list[Finding]]:
         """The recipe's own file or, if that is poor, one with the fewest wide layers."""
-        aim = _AIM_DB[self.target.wide_scheme]
+        aim = _AIM_DB[self.target.wide_scheme] + _RECURRENT_MARGIN_DB * self._is_recurrent()
         self._make_ladder(narrow=False)
         calls = self.attempts.workload.held_out
 
@@ -96,6 +99,10 @@ class Climb:
         self._attempt(rung)
         best = max(self.built, key=lambda built: quality(built) - (built > 0) - 3 * degraded(built))
         return self.built[best], [_widened(self.rungs[best], before, quality(best))] if best else []
+
+    def _is_recurrent(self) -> bool:
+        ops = self.attempts.quantizer.model.ops()
+        return any(op.kind == "WHILE" or any(t.step_of for t in op.outputs) for op in ops)
 
     def _is_costly(self) -> bool:
         """Whether building a file only to see it fall short is worth avoiding."""

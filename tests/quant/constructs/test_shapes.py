@@ -7,7 +7,8 @@ from quant.passes import clean, evaluate
 from quant.recipe import Recipe
 from quant.tflite.schema import VALID, options
 from tests.builder import Builder, small_classifier
-from tests.quant.jobs import compare, convert
+from tests.quant.jobs import compare, convert, normal_data
+from tests.quant.zoo import RULED, VARIANTS, case
 
 
 def flattening(shape):
@@ -33,6 +34,30 @@ def test_an_open_batch_becomes_one_and_its_arithmetic_goes(tmp_path):
     assert [op.kind for op in result.model.ops()][1:-1] == ["CONV_2D", "RESHAPE", "MEAN"]
     assert result.ops("RESHAPE")[0].output.shape == (1, 16, 4)
     assert not any(tensor.open_shape for tensor in result.model.tensors())
+    assert result.sqnr_db() > 28
+
+
+@pytest.mark.parametrize("name", sorted((RULED | VARIANTS).keys() - {"SHAPE"}))
+def test_every_op_gets_its_shapes_back(name):
+    model, _ = case((RULED | VARIANTS)[name], 0)
+    (subgraph,) = model.subgraphs
+    sizes = {tensor.name: tensor.shape for tensor in subgraph.inputs}
+    expected = [tensor.shape for tensor in subgraph.outputs]
+    for tensor in subgraph.tensors():
+        if tensor.shape and not tensor.is_constant:
+            tensor.shape, tensor.open_shape = (1,) * len(tensor.shape), (-1,) * len(tensor.shape)
+    outputs = clean(model, Recipe(input_shapes=sizes))[0].subgraphs[0].outputs
+    assert [tensor.open_shape or tensor.shape for tensor in outputs] == expected
+
+
+def test_a_size_that_depends_on_values_stays_open(tmp_path):
+    net = Builder()
+    x = net.dense(net.input([1, 8]), 16)
+    places = net.op("WHERE", [net.input([1, 16], "mask", "bool")], (-1, 2), dtype="int64")
+    model = net.model(net.op("TANH", [net.op("GATHER_ND", [x, places], (-1,))]))
+    data = normal_data(model)
+    result = convert(tmp_path, model, data | {"mask": data["mask"] > 0}, scheme="w8a8")
+    assert result.report.outputs[0].shape == [-1]
     assert result.sqnr_db() > 28
 
 
