@@ -24,6 +24,9 @@ from service.storage.tables import JobRow, UploadRow
 from workers.attempt import Attempt
 from workers.cache import Cache
 
+# What a job would otherwise import for itself, on first use.
+LAZY_MODULES = ("encodings.cp437", "numpy.ma", "numpy.random", "quant.importers.tflite")
+TENSORFLOW_MODULES = (TENSORFLOW_MODULE, *LAZY_MODULES)
 MAX_INSPECTION_SECONDS = 600
 OUTPUT = "result.tflite"
 
@@ -33,14 +36,14 @@ class Launchers:
 
     def __init__(self, warm_tensorflow: bool) -> None:
         self._lock = threading.Lock()
-        self._plain = Launcher()
-        self._tensorflow = Launcher([TENSORFLOW_MODULE]) if warm_tensorflow else None
+        self._plain = Launcher(LAZY_MODULES)
+        self._tensorflow = Launcher(TENSORFLOW_MODULES) if warm_tensorflow else None
 
     def child_for(self, upload: UploadRow) -> Child:
         if upload.kind == "dataset" or upload.format == "tflite":
             return Child(self._plain)
         with self._lock:
-            self._tensorflow = self._tensorflow or Launcher([TENSORFLOW_MODULE])
+            self._tensorflow = self._tensorflow or Launcher(TENSORFLOW_MODULES)
         return Child(self._tensorflow)
 
     def close(self) -> None:
