@@ -16,7 +16,7 @@ from quant.tflite.schema import TYPE_CODES, options
 from tests.builder import Builder, small_classifier
 from tests.quant.constructs.test_detection import detector
 from tests.quant.constructs.test_variables import streaming_model
-from tests.quant.jobs import convert
+from tests.quant.jobs import convert, normal_data
 from tests.quant.targets.cases import build
 
 DEVICES = ["tflite-micro", "ethos-u55", "ethos-u85"]
@@ -198,3 +198,14 @@ def test_other_jobs_load_no_device_tool():
     script = "import sys, quant.engine; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"ethosu", "tflite_micro", "quant.targets.judge"} & set(loaded)
+
+
+@pytest.mark.parametrize("target", ["litert", "tflite-micro"])
+def test_a_huge_mask_constant_does_not_overflow_int16(tmp_path, target):
+    net = Builder()
+    scores, mask = net.input([1, 16], "scores"), net.input([1, 16], "mask")
+    hidden = net.binary("MUL", mask, net.constant(-1e9))
+    model = net.model(net.softmax(net.binary("ADD", scores, hidden)))
+    data = normal_data(model)
+    data["mask"] = (data["mask"] > 0.5).astype(np.float32)
+    assert convert(tmp_path, model, data, scheme="w8a16", target=target).sqnr_db() > 40
