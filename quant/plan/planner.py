@@ -128,9 +128,9 @@ class _Planner:
                 step.inputs[index] = step.outputs[0]
             elif not filter or index == filter.source:
                 step.inputs[index] = self._grid(tensor, dtype)
-        self._respect_kernel(op, step)
         if op.outputs and op.output in self.grids.wanted:
             refine(op, step, self.filters)
+        self._respect_kernel(op, step)
         if filter and not rule.shares_grid:
             source, weights = step.input(filter.source), step.input(filter.index)
             weights = self.filters.fitted_to_kernel(op, filter, weights, source, step.output)
@@ -182,6 +182,8 @@ class _Planner:
         for index, other in ((0, 1), (1, 0)):
             if op.input(index).is_constant and op.input(index).size == 1:
                 reach = (step.output.high - step.output.low + 1) * step.output.step
+                # The int16 kernel's product overflows if it is scaled up at all.
+                reach *= 0.499 if step.output.dtype == "int16" else 1
                 grid = step.input(index)
                 limit = reach / step.input(other).step / np.abs(grid.range).max()
                 if limit < 1:
