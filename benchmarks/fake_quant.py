@@ -31,9 +31,14 @@ Function = Callable[[Any], Any]
 MIN_EQUAL = 0.98
 SHAPE = (1, 6, 6, 8)  # of every layer's input and output
 FILTER_OPS = ("conv", "depthwise", "dense", "dense_transposed", "adjoint", "transposed_conv")
-# These kernels have a fixed output scale, so their results are rounded twice.
-FIXED_SCALE_OPS = {"sigmoid": tf.sigmoid, "tanh": tf.tanh, "softmax": tf.nn.softmax}
-OTHER_OPS = ("add", "mul", "max_pool", "average_pool", "mean", "concat", "reshape")
+# These kernels have a fixed output scale, a constant or their input's, so results round twice.
+FIXED_SCALE_OPS = {
+    "sigmoid": tf.sigmoid,
+    "tanh": tf.tanh,
+    "softmax": tf.nn.softmax,
+    "padded_average": partial(tf.nn.avg_pool2d, ksize=3, strides=1, padding="SAME"),
+}
+OTHER_OPS = ("add", "mul", "max_pool", "mean", "concat", "reshape")
 ACTIVATIONS = {"linear": tf.identity, "relu": tf.nn.relu, "relu6": tf.nn.relu6}
 
 
@@ -158,7 +163,6 @@ class Drawing:
             "add": lambda x: x + tf.transpose(x, [0, 2, 1, 3]),
             "mul": lambda x: x * tf.transpose(x, [0, 2, 1, 3]),
             "max_pool": partial(tf.nn.max_pool2d, ksize=2, strides=1, padding="SAME"),
-            "average_pool": partial(tf.nn.avg_pool2d, ksize=3, strides=1, padding="SAME"),
             "mean": lambda x: tf.tile(tf.reduce_mean(x, [1], keepdims=True), [1, SHAPE[1], 1, 1]),
             "concat": lambda x: tf.concat([x[..., 3:], x[..., :3]], -1),
             "reshape": lambda x: tf.reshape(tf.transpose(x, [0, 3, 1, 2]), x.shape),

@@ -47,12 +47,13 @@ def compare_originals(corpus: Path, work: Path, scratch: Path) -> bool:
     for path in sorted(corpus.glob("*/case.json")):
         about = json.loads(path.read_text())
         case = cases.get(about["name"])
-        if not about.get("original") or (about["data"] and not case):
+        original = path.parent / about.get("original", "none")
+        if not original.exists() or (about["data"] and not case):
             continue
         figures, output = [], scratch / "result.tflite"
-        for model in (about["original"], "model.tflite"):
+        for model in (original, path.with_name("model.tflite")):
             data, recipe = (case.calibration, RECIPE) if case else (None, {"scheme": "dynamic"})
-            _, report = run_command(path.with_name(model), data, recipe, output)
+            _, report = run_command(model, data, recipe, output)
             figures.append(score(case, output).sqnr_db if case else report["sqnr_db"])
         gaps.append(abs(figures[0] - figures[1]))
         print(f"| {about['name']} | {about['original']} | {figures[0]:.2f} | {figures[1]:.2f} |")

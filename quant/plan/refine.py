@@ -16,15 +16,17 @@ from quant.grid import STORAGE_BITS, Array, Grid, code_limits
 from quant.plan import Step
 from quant.plan.trained import centred_grid
 from quant.plan.weights import FilterGrids, least_scales
-from quant.rules import Filter, constant_filter
+from quant.rules import RULES, Filter, constant_filter
 
 # These round their results to their input's grid.
 AVERAGES = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
 
 # Shares of an op's outputs that are expected to be a step away from the source's. Past the first,
-# operands fill their types. Past the second, weights get a wider type, which costs bytes.
+# operands fill their types. Past the second a small filter is unpacked, past the third any.
 _WORTH_A_CONVERSION = 0.005
-_WORTH_BYTES = 0.012
+_WORTH_UNPACKING = 0.009
+_WORTH_BYTES = 0.25
+_FEW_WEIGHTS = 8192
 _MAX_MULTIPLE = 127  # XNNPACK takes no QUANTIZE with a larger factor
 
 
@@ -33,10 +35,28 @@ def refine(op: Op, step: Step, filters: FilterGrids) -> None:
     if (filter := constant_filter(op)) and op.input(filter.index).trained:
         if op.kind != "EMBEDDING_LOOKUP":
             _refine_filter(op, filter, step, filters)
-    elif op.kind in ("MEAN", "SUM", "MUL", *AVERAGES) and step.precision.dtype == "int16":
-        step.inputs = [grid and _finer_activation(grid, 2**15) for grid in step.inputs]
+    elif op.kind == "MEAN" and (sums := _grid_of_sums(op, step)):
+        step.outputs = [sums]
+    elif _rounds_coarsely(op, step):
+        limit = _MAX_MULTIPLE if step.precision.dtype == "int8" else 2**15
+        step.inputs = [grid and _finer_activation(grid, limit) for grid in step.inputs]
         if op.kind in AVERAGES:
             step.outputs = step.inputs[:1]
+
+
+def _rounds_coarsely(op: Op, step: Step) -> bool:
+    if step.precision.dtype == "int16":
+        return op.kind in ("MEAN", "SUM", "MUL", *AVERAGES)
+    # Kernels refuse an input whose step is a few hundred times the output's.
+    coarsest = max((grid.step for grid in step.inputs if grid), default=0)
+    return bool(RULES[op.kind].rescale) and coarsest > 32 * step.output.step
+
+
+def _grid_of_sums(op: Op, step: Step) -> Grid | None:
+    """The int16 grid on which a mean needs no rounding, if it covers the trained one."""
+    sums = Grid.full("int16", step.input(0).step * op.output.size / op.input(0).size)
+    reaches = sums.range[1] >= np.abs(step.output.range).max()
+    return sums if step.precision.dtype == "int16" and reaches else None
 
 
 def _refine_filter(op: Op, filter: Filter, step: Step, filters: FilterGrids) -> None:
@@ -55,19 +75,16 @@ def _refine_filter(op: Op, filter: Filter, step: Step, filters: FilterGrids) -> 
 
     if missed(True) > _WORTH_A_CONVERSION:
         step.inputs[filter.source] = _finer_activation(step.input(filter.source), room())
-    trained = step.input(filter.index)
-    limit = room()
-    # XNNPACK, which rounds once, takes no packed convolution.
-    packed_rounds_twice = op.kind != "FULLY_CONNECTED"
-    for dtype in ("int2", "int4", "int8"):
-        own = dtype == trained.dtype
-        bar = (
-            missed(True) > _WORTH_A_CONVERSION
-            if own
-            else missed(packed_rounds_twice) > _WORTH_BYTES
-        )
-        holds = filters.storage(op, filter, step.precision, *code_limits(dtype)) == dtype
-        if bar and holds and STORAGE_BITS[dtype] >= STORAGE_BITS[trained.dtype]:
+    trained, limit = step.input(filter.index), room()
+    if missed(True) > _WORTH_A_CONVERSION:
+        step.inputs[filter.index] = _finer_weights(trained, trained.dtype, limit)
+    is_small = op.input(filter.index).size <= _FEW_WEIGHTS
+    for dtype, if_small in (("int4", _WORTH_A_CONVERSION), ("int8", _WORTH_UNPACKING)):
+        tolerated = if_small if is_small else _WORTH_BYTES
+        wider = STORAGE_BITS[dtype] > STORAGE_BITS[trained.dtype]
+        runs = filters.storage(op, filter, step.precision, *code_limits(dtype)) == dtype
+        # XNNPACK, which rounds once, takes no packed convolution.
+        if wider and runs and missed(op.kind != "FULLY_CONNECTED") > tolerated:
             step.inputs[filter.index] = _finer_weights(trained, dtype, limit)
 
 
@@ -84,8 +101,8 @@ def _multiple(low: int, high: int, dtype: str, limit: int) -> int:
 
 def _finer_weights(grid: Grid, dtype: str, limit: int) -> Grid:
     # Optimized int8 kernels count on -128 never being a weight.
-    low = -max(-grid.low, grid.high) if dtype == "int8" else grid.low
-    times = _multiple(low, -low if dtype == "int8" else grid.high, dtype, limit)
+    high = max(-grid.low, grid.high) if dtype == "int8" else grid.high
+    times = _multiple(grid.low, high, dtype, limit)
     scale = grid.scale / np.float32(times)
     return replace(grid, dtype=dtype, scale=scale, low=grid.low * times, high=grid.high * times)
 

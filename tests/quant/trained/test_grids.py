@@ -128,6 +128,13 @@ def test_few_bits_are_packed(tmp_path, bits, dtype):
     assert op.input(1).dtype == dtype
 
 
+def test_a_large_filter_stays_packed_between_fine_grids(tmp_path):
+    weights = normal(3, 3, 8, 128) / 8
+    _, matches = check(tmp_path, entry, lambda x: exit_(conv(x, symmetric(weights, 4))))
+    assert "int4" in {tensor.dtype for tensor in read_file(tmp_path / "out.tflite").tensors()}
+    assert (matches[1].steps, matches[1].equal > 0.9) == (1, True)
+
+
 def test_grids_on_weights_alone_give_integer_weights(tmp_path):
     report = convert_layers([Layer("conv", lambda x: conv(x, symmetric(CONV, 3)))], tmp_path)
     assert (report.recipe.scheme, report.fake_quants[0].status) == ("weight-only", "kept")
