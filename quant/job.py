@@ -69,12 +69,10 @@ def _quantize(request: Quantize, stages: Stages) -> Report:
         recipe = replace(recipe, effort="balanced")
     job = _Job(request, source, model, findings, threads, stages)
     report = job.run(recipe)
-    escalates = request.recipe.scheme == "auto" and recipe.effort == "fast" and request.data
-    if escalates and report.verdict == "degraded":
-        balanced = replace(recipe, effort="balanced")
-        if can_improve(model, balanced):
-            job.findings.append(_escalated(report))
-            report = job.run(balanced)
+    for safer in _safer_recipes(recipe, model, request) if request.recipe.scheme == "auto" else ():
+        if report.verdict == "degraded":
+            job.findings.append(_went_on(report, safer))
+            report = job.run(safer)
     report.stage_seconds = {stage: round(seconds, 4) for stage, seconds in stages.seconds.items()}
     return report
 
@@ -176,10 +174,22 @@ class _Job:
         )
 
 
-def _escalated(fast: Report) -> Finding:
+def _safer_recipes(recipe: Recipe, model: Model, request: Quantize) -> list[Recipe]:
+    """What `auto` goes on to when it could not search, and its result is degraded."""
+    if recipe.scheme == "dynamic":
+        return [replace(recipe, scheme="weight-only"), replace(recipe, scheme="float16")]
+    balanced = replace(recipe, effort="balanced")
+    can_search = recipe.effort == "fast" and request.data and can_improve(model, balanced)
+    return [balanced] if can_search else []
+
+
+def _went_on(degraded: Report, safer: Recipe) -> Finding:
+    first = degraded.recipe
+    raised = first.effort != safer.effort
     return Finding(
-        code="effort_raised",
+        code="effort_raised" if raised else "widened",
         severity="info",
-        message=f"At effort fast the model was degraded, with {fast.sqnr_db:.1f} dB.",
-        remedy="The scheme auto went on at effort balanced. Name a scheme to prevent that.",
+        message=f"{first.scheme} at effort {first.effort} was degraded, with "
+        f"{degraded.sqnr_db:.1f} dB. Auto went on to {safer.effort if raised else safer.scheme}.",
+        remedy="Name a scheme to prevent that." if raised else "Give data for a smaller file.",
     )

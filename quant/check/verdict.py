@@ -18,13 +18,13 @@ TIE_DB = 25.0
 MIN_DISAGREEMENTS = 2.5
 
 
-def is_degraded(output: OutputError) -> bool:
+def is_degraded(output: OutputError, by_class: bool = True) -> bool:
     if output.agreement is None:
         return output.sqnr_db < MIN_DB
     changed = (1 - output.agreement) * len(output.noise)
     chance = changed < MIN_DISAGREEMENTS and output.sqnr_db >= 15
     disagrees = output.agreement < MIN_AGREEMENT and output.sqnr_db < TIE_DB and not chance
-    return disagrees or output.sqnr_db < MIN_CLASSIFIER_DB
+    return (by_class and disagrees) or output.sqnr_db < MIN_CLASSIFIER_DB
 
 
 def _port(name: str, tensor: Tensor, signature: str | None) -> Port:
@@ -67,7 +67,8 @@ def comparison(
             accuracy=error.accuracy,
         )
         outputs.append(output)
-        if is_degraded(error):
+        # On noise a classifier has no favourite, so its top class means nothing.
+        if is_degraded(error, by_class=checked_on.source != "synthetic"):
             degraded.append(_degraded(output))
     missed = any(finding.code == "goal_missed" for finding in findings)
     severities = ["error", "warning", "info"]

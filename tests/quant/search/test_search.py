@@ -124,3 +124,11 @@ def test_scores_joined_to_boxes_keep_their_resolution(tmp_path):
     assert not result.float_ops
     narrow = convert(tmp_path, model, data, scheme="w8a8", io="int8")
     assert narrow.findings["shared_scale"].severity == "warning"
+
+
+def test_auto_with_no_data_gives_up_dynamic_rather_than_ruin_a_model(tmp_path):
+    model = dominant_channel_net()
+    assert convert(tmp_path, model, calibrate=False, scheme="dynamic").report.verdict == "degraded"
+    result = convert(tmp_path, model, calibrate=False)
+    assert (result.report.verdict, result.report.recipe.scheme) == ("ok", "weight-only")
+    assert result.sqnr_db() > 25
