@@ -16,19 +16,18 @@ def resolve(recipe: Recipe, model: Model, has_data: bool) -> Recipe:
     scheme = recipe.scheme
     if scheme == "auto":
         scheme = _automatic_scheme(recipe, model, has_data or bool(marked))
-    for part in (replace(recipe, scheme=scheme), *recipe.overrides):
-        field = "scheme" if isinstance(part, Recipe) else "overrides"
-        if part.scheme in INTEGER_SCHEMES and not has_data and not marked:
+    for field, asked in [("scheme", scheme), *(("overrides", o.scheme) for o in recipe.overrides)]:
+        if asked in INTEGER_SCHEMES and not has_data and not marked:
             raise InputError(
                 "data_required",
-                f"The scheme {part.scheme} needs calibration data, because the model has no "
+                f"The scheme {asked} needs calibration data, because the model has no "
                 "trained grids on its activations. Give data, or use dynamic or weight-only.",
                 field,
             )
-        if not target.runs_scheme(part.scheme):
+        if not target.runs_scheme(asked):
             raise InputError(
                 "data_required" if recipe.scheme == "auto" and not has_data else "bad_recipe",
-                f"{target.name} cannot run the scheme {part.scheme}. "
+                f"{target.name} cannot run the scheme {asked}. "
                 "Give calibration data and use w8a8, w4a8 or w8a16.",
                 field,
             )

@@ -157,7 +157,7 @@ def measure_extremes(
 
         def measure(sample: int) -> Array:
             results = runner.run(samples[sample])
-            return np.concatenate([results[place] for place in order], axis=None) * signs
+            return np.asarray(np.concatenate([results[p] for p in order], axis=None) * signs)
 
         for done, row in enumerate(runner.map(measure, range(len(samples)), threads), 1):
             rows.append(row)

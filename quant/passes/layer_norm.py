@@ -70,8 +70,12 @@ class _Norm:
 
     def _mean(self, terms: Polynomial, count: int) -> Polynomial | None:
         share = next(iter(terms.values()), _UNIT)[:1]
-        centred = {_X: _UNIT, _M: -_UNIT}
-        forms = [({_X: _UNIT}, _M), (_product(centred, centred), _V), ({(2, 0, 0, 0): _UNIT}, _V)]
+        centred: Polynomial = {_X: _UNIT, _M: -_UNIT}
+        forms: list[tuple[Polynomial, tuple[int, ...]]] = [
+            ({_X: _UNIT}, _M),
+            (_product(centred, centred), _V),
+            ({(2, 0, 0, 0): _UNIT}, _V),
+        ]
         for index, (form, symbol) in enumerate(forms):
             if _close(terms, _product(form, {_ONE: share})):
                 self.centred |= index == 1
@@ -116,7 +120,8 @@ def rewrite_norms(subgraph: Subgraph, runs: Callable[[Op], bool]) -> None:
             or source.shape[-1] < 4
         ):
             continue
-        norm, known = _Norm(source), {source: {_X: _UNIT}}
+        norm = _Norm(source)
+        known: dict[Tensor, Polynomial] = {source: {_X: _UNIT}}
         queue = sorted(places[op] for op in readers[source])
         while queue and len(known) < _MAX_OPS:
             op = subgraph.ops[heapq.heappop(queue)]

@@ -22,9 +22,8 @@ from quant.search.ladder import Rung, build_ladder
 # the line for `degraded`. int16 layers are slow, so devices settle for less.
 _AIM_DB = {"dynamic": 20.0, "w8a16": 15.0}
 _AIM_SLACK_DB = 1.0
-_RECURRENT_MARGIN_DB = (
-    7.0  # state keeps its errors, and slower signals than the samples add to them
-)
+# A recurrent state keeps its errors, and slower signals than the samples add to them.
+_RECURRENT_MARGIN_DB = 7.0
 _MAX_GROWTH = 1.2
 _SURELY_SHORT_DB = 2.0
 _OVERSHOOT_DB = 2.0  # estimates are rough, and each further try is a whole build

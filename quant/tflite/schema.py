@@ -46,7 +46,8 @@ def numpy_type(dtype: str) -> np.dtype[Any]:
     if dtype.startswith(("bfloat", "float8")):
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, dtype))
+        kind: type[np.generic] = getattr(ml_dtypes, dtype)
+        return np.dtype(kind)
     if dtype in OPAQUE_TYPES:
         return np.dtype(np.uint8)
     return np.dtype(np.int8 if dtype in PACKED_BITS else dtype)
