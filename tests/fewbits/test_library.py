@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 
 import fewbits
 from tests.builder import Builder, write_case
@@ -59,9 +60,11 @@ def test_a_keras_model_with_a_layer_of_the_callers_own(capsys):
 
     keras.utils.set_random_seed(0)
     model = keras.Sequential([keras.Input([8]), keras.layers.Dense(4), Double()])
-    samples = np.random.default_rng(0).normal(size=(40, 8)).astype(np.float32)
-    report = fewbits.quantize(model, samples, eval_data=samples, effort="fast").report
-    assert report.sqnr_db > 25
+    sample = np.random.default_rng(0).normal(size=(1, 8)).astype(np.float32)
+    result = fewbits.quantize(model, scheme="weight-only", effort="fast")
+    run = Interpreter(model_content=result.model).get_signature_runner()
+    [output] = run(**{result.report.inputs[0].name: sample}).values()
+    np.testing.assert_allclose(output, model(sample), atol=0.05)
     assert capsys.readouterr().out == ""
 
 
