@@ -62,7 +62,7 @@ def test_a_keras_model_with_a_layer_of_the_callers_own(capsys):
     model = keras.Sequential([keras.Input([8]), keras.layers.Dense(4), Double()])
     sample = np.random.default_rng(0).normal(size=(1, 8)).astype(np.float32)
     result = fewbits.quantize(model, scheme="weight-only", effort="fast")
-    run = Interpreter(model_content=result.model).get_signature_runner()
+    run = Interpreter(model_content=result.model).get_signature_runner("serving_default")
     [output] = run(**{result.report.inputs[0].name: sample}).values()
     np.testing.assert_allclose(output, model(sample), atol=0.05)
     assert capsys.readouterr().out == ""
