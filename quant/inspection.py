@@ -135,7 +135,7 @@ def _diagnosis(
         input_lattices(model, calls),
         measured,
         refitted=False,
-        wide_scheme="dynamic",
+        target=TARGETS["litert"],
     )
     return layers, [*findings, *mask_constants(extremes, visible, plan.grids())]
 

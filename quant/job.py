@@ -142,7 +142,7 @@ class _Job:
             quantizer.lattices if profiles else {},
             measured,
             refitted=candidate.refitted,
-            wide_scheme=quantizer.target.wide_scheme,
+            target=quantizer.target,
         )
         findings += plan.findings + causes
         findings += mask_constants(extremes, quantizer.visible, plan.grids())

@@ -13,6 +13,7 @@ from quant.improve.tails import Profile
 from quant.plan import Plan
 from quant.report import Finding, Layer
 from quant.tables import layer_rows
+from quant.targets import Target
 
 
 def diagnose(
@@ -22,10 +23,10 @@ def diagnose(
     measured: Measurement,
     *,
     refitted: bool,
-    wide_scheme: str,
+    target: Target,
 ) -> tuple[list[Layer], list[Finding]]:
     """The layers with their shares of the error, and findings on the largest."""
     layers, sources = layer_rows(plan), error_sources(plan, profiles, lattices, refitted)
     rank_layers(layers, sources, measured)
     degraded = any(map(is_degraded, measured.outputs))
-    return layers, list(largest_causes(sources, profiles, plan.grids(), wide_scheme, degraded))
+    return layers, list(largest_causes(sources, profiles, plan, target, degraded))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,11 +10,14 @@ import numpy as np
 from quant.calibrate.extremes import Extremes
 from quant.calibrate.visible import Range
 from quant.diagnose.sources import ErrorSource
-from quant.graph import Op, Tensor
+from quant.graph import Tensor
 from quant.grid import Array, Grid
 from quant.improve.tails import Profile
+from quant.plan import Plan
+from quant.plan.widening import ops_around, wide_scheme
 from quant.recipe import name_pattern
 from quant.report import Finding
+from quant.targets import Target
 
 _DOMINANT = 8.0  # times the typical channel's range
 _SHARED = 4.0  # times the tensor's own range
@@ -78,35 +80,45 @@ def equalized_channels(
 def largest_causes(
     sources: list[ErrorSource],
     profiles: Mapping[Tensor, Profile],
-    grids: Mapping[Tensor, Grid],
-    wide_scheme: str,
+    plan: Plan,
+    target: Target,
     degraded: bool,
 ) -> Iterator[Finding]:
     """A finding for each of the few sources that hold much of the error."""
-    total = sum(source.error for source in sources)
-    errors = Counter({source: source.error for source in sources})
-    for source, error in errors.most_common(_MOST):
-        if total > 0 and (error >= _NOTABLE_SHARE * total or degraded):
+    total, grids = sum(source.error for source in sources), plan.grids()
+    for source in sorted(sources, key=lambda source: -source.error)[:_MOST]:
+        if total > 0 and (source.error >= _NOTABLE_SHARE * total or degraded):
             code, cause = _cause(source, profiles.get(source.tensor), grids.get(source.tensor))
-            low_bits = source.kind == "weights" and grids[source.tensor].num_bits < 8
-            scheme = "w8a8" if low_bits else "float16" if source.kind == "weights" else wide_scheme
-            usable = scheme != "float16" or wide_scheme == "dynamic"
+            remedy, change = _remedy(source, plan, target)
             yield Finding(
                 code=code,
                 severity="warning" if degraded else "info",
                 tensor=source.tensor.name,
-                message=f"About {error / total:.0%} of the error arises at "
+                message=f"About {source.error / total:.0%} of the error arises at "
                 f"{source.op.layer[0]}: {cause}.",
-                remedy=f"For less error, give this layer the scheme {scheme}, or set a goal."
-                if usable
-                else "For less error, use effort max, or train the model with fake-quant nodes.",
-                recipe_change=_override(source.op, scheme) if usable else {"effort": "max"},
+                remedy=f"For less error, {remedy}.",
+                recipe_change=change,
             )
 
 
-def _override(op: Op, scheme: str) -> dict[str, Any]:
-    name, kind = op.layer
-    return {"overrides": [{"match": name_pattern(name), "op": kind, "scheme": scheme}]}
+def _remedy(source: ErrorSource, plan: Plan, target: Target) -> tuple[str, dict[str, Any]]:
+    schemes: dict[tuple[str, str], str]
+    precision = plan.steps[source.op].precision
+    if source.kind != "weights":
+        schemes = {
+            op.layer: wide_scheme(op, target) for op in ops_around(plan).get(source.tensor, ())
+        }
+        words = "widen the layers that write and read this tensor"
+    elif precision.weight_bits < 8 or precision.scheme == "w4a8":
+        schemes = {source.op.layer: precision.scheme.replace("w4", "w8")}
+        words = "give this layer 8-bit weights"
+    else:
+        schemes = {source.op.layer: "float16"} if target.runs_scheme("float16") else {}
+        words = "give this layer float16 weights"
+    if not schemes:
+        return "use effort max, or train the model with fake-quant nodes", {"effort": "max"}
+    rows = [{"match": name_pattern(n), "op": kind, "scheme": s} for (n, kind), s in schemes.items()]
+    return f"{words}, or set a goal", {"overrides": rows}
 
 
 def _cause(source: ErrorSource, profile: Profile | None, grid: Grid | None) -> tuple[str, str]:

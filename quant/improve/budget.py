@@ -35,7 +35,7 @@ class Budget:
     batch_bytes: int
     rows_per_column: int
     patch_values: int
-    regressed_columns: int
+    joint_columns: int
     rounding_width: int
     sweeps: int
 
@@ -60,5 +60,5 @@ class Budget:
 
 BUDGETS = {
     "balanced": Budget(4e9, 2.5e10, 300 << 20, 16, 3 << 20, 1600, 1 << 19, 0),
-    "max": Budget(5e10, 4e11, 1500 << 20, 128, 40 << 20, 4608, 1 << 24, 2),
+    "max": Budget(5e10, 4e11, 1500 << 20, 128, 40 << 20, 3072, 1 << 24, 2),
 }

@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from quant.diagnose.sources import ErrorSource
-from quant.edit import Groups
 from quant.graph import Op, Tensor
 from quant.improve.budget import op_cost
 from quant.plan import Plan
-from quant.recipe import INTEGER_SCHEMES, LayerScheme, Override, Recipe, name_pattern
-from quant.rules import constant_filter, real_operands, real_results, rounds
+from quant.plan.widening import ops_around, wide_scheme
+from quant.recipe import LayerScheme, Override, Recipe, name_pattern
+from quant.rules import constant_filter
 from quant.targets import Target
 
 LayerKey = tuple[str, str]
@@ -124,7 +124,6 @@ class _Ladder:
         )
 
     def widen(self) -> None:
-        """A tensor stops being rounded once its writer and all its readers are wide."""
         self._mark()
         costs: Counter[LayerKey] = Counter()
         for op in self.plan.steps:
@@ -145,7 +144,7 @@ class _Ladder:
             before = dict(self.changes)
             for op in ops:
                 if self.changes.get(op.layer, ("",))[0] != "float16":
-                    self.changes[op.layer] = self._wide_scheme(op), None
+                    self.changes[op.layer] = self._wide(op), None
             if halved is not None:
                 self.changes[halved.layer] = "float16", None
                 self.bytes += self.sizes[halved] * (16 - self.bits[halved]) / 8
@@ -155,27 +154,14 @@ class _Ladder:
 
     def _activation_moves(self) -> list[tuple[float, list[Op]]]:
         """For each set of tensors with the same codes: their error, and the ops around them."""
-        groups = Groups()
-        for op in self.plan.steps:
-            for tensor in real_operands(op) if not rounds(op) and real_results(op) else ():
-                groups.join(real_results(op)[0], tensor)
-        errors: defaultdict[Tensor, float] = defaultdict(float)
+        around, free = ops_around(self.plan), set(self.free)
+        moves: dict[int, tuple[float, list[Op]]] = {}
         for tensor, error in self.tensor_errors.items():
-            errors[groups.find(tensor)] += error
-        around: defaultdict[Tensor, list[Op]] = defaultdict(list)
-        for op in self.free:
-            if self.plan.steps[op].precision.scheme in INTEGER_SCHEMES and op.kind != "FAKE_QUANT":
-                for tensor in (*real_operands(op), *real_results(op)):
-                    around[groups.find(tensor)].append(op)
-        moves = [(errors[root], ops) for root, ops in around.items() if root in errors]
-        return [*moves, (self.body_error, list(self.unrated))] if self.unrated else moves
+            if ops := [op for op in around.get(tensor, ()) if op in free]:
+                key = id(around[tensor])
+                moves[key] = error + moves.get(key, (0.0,))[0], ops
+        bodies = [(self.body_error, list(self.unrated))] if self.unrated else []
+        return [*moves.values(), *bodies]
 
-    def _wide_scheme(self, op: Op) -> LayerScheme:
-        # A loop's small steps would spend more on conversions than int16 costs.
-        in_loop = op in self.unrated or any(tensor.step_of for tensor in op.outputs)
-        if self.target.wide_scheme != "dynamic" or in_loop:
-            return "w8a16"
-        # XNNPACK is quick at dynamic dense layers, and at convolutions only on float values.
-        if op.layer[1] in ("FULLY_CONNECTED", "GATHER", "EMBEDDING_LOOKUP"):
-            return "dynamic"
-        return "weight-only" if op.layer[1] == op.kind and op in self.sizes else "float32"
+    def _wide(self, op: Op) -> LayerScheme:
+        return "w8a16" if op in self.unrated else wide_scheme(op, self.target)

@@ -80,3 +80,13 @@ def test_evaluation_data_beyond_the_calibrated_ranges_is_noticed(tmp_path, gain,
     report = handle(Quantize(**{key: str(path) for key, path in paths.items()}), lambda *_: None)
     assert ("eval_out_of_range" in {finding.code for finding in report.findings}) == noticed
     assert (report.checked_on.source, report.checked_on.samples) == ("eval_data", 20)
+
+
+def test_the_remedy_for_an_activation_removes_its_rounding(tmp_path):
+    model = dominant_channel_net()
+    recipe = {"scheme": "w8a8", "effort": "balanced", "activations": {"method": "min-max"}}
+    result = convert(tmp_path, model, normal_data(model, 20), **recipe)
+    change = result.findings["dominant_channel"].recipe_change
+    assert (
+        convert(tmp_path, model, result.data, **recipe, **change).sqnr_db() > result.sqnr_db() + 15
+    )

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from quant.improve.rounding import damped, round_with_feedback
-from tests.builder import small_classifier
+from tests.builder import Builder, small_classifier
 from tests.quant.jobs import convert, normal_data
 from tests.quant.networks import (
     attention_data,
@@ -72,3 +72,12 @@ def test_an_input_on_a_lattice_is_held_exactly(tmp_path):
     data = {"x": (levels * 0.03).astype(np.float32)}
     report = convert(tmp_path, model, data, scheme="w8a8", effort="balanced", io="int8").report
     assert report.inputs[0].scale == pytest.approx(0.03, rel=1e-5)
+
+
+def test_a_filter_too_wide_to_round_jointly_still_gains(tmp_path):
+    net = Builder()
+    model = net.model(net.dense(net.input([1, 16, 3400]), 12))
+    data, unseen = correlated_data(model, 24), correlated_data(model, 8, seed=1)
+    plain = convert(tmp_path, model, data, scheme="w4a8", effort="fast")
+    fitted = convert(tmp_path, model, data, scheme="w4a8", effort="balanced")
+    assert fitted.sqnr_db(unseen) > plain.sqnr_db(unseen) + 5

@@ -18,7 +18,9 @@ def assert_gradients_match_differences(model, inputs):
         values = dict(zip(live, runner.run(inputs), strict=True))
     for op in subgraph.ops:
         operands = [tensor for tensor in dict.fromkeys(op.operands) if not tensor.is_constant]
-        nudges = {t: 1e-3 * values[t] * random.uniform(0.9, 1, t.shape).astype("f") for t in operands}
+        nudges = {
+            t: 1e-3 * values[t] * random.uniform(0.9, 1, t.shape).astype("f") for t in operands
+        }
         with running(Model([Subgraph(operands, op.outputs, [op])]), 0) as runner:
             up, down = (
                 runner.run([values[t] + s * nudges[t] for t in operands])[0] for s in (1, -1)
