@@ -63,8 +63,10 @@ def _load(path: Path, config: Any, version: str) -> Any:
         return keras.saving.load_model(path, compile=False, safe_mode=True)
     extras = optimized_layers.classes()
     refuse_custom_code(config, tf_keras, extras)
+    # Otherwise AutoGraph rewrites tfmot's source code, which takes longer than all the rest.
+    load_model = tf.autograph.experimental.do_not_convert(tf_keras.models.load_model)
     with tf_keras.utils.custom_object_scope(extras):
-        return tf_keras.models.load_model(str(path), compile=False, safe_mode=True)
+        return load_model(str(path), compile=False, safe_mode=True)
 
 
 def _trace(model: Any, recipe: Recipe) -> Program:
