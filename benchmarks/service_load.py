@@ -66,8 +66,9 @@ def measure(
         with contextlib.closing(http.client.HTTPConnection(f"127.0.0.1:{service.port}")) as server:
             while not done.wait(choices.uniform(0, 2 * POLL_SECONDS)):
                 name = choices.choices(list(calls), [6, 1, 1, 1, 1])[0]
+                path = calls[name].format(id=ids[choices.randrange(PAGE, len(ids))])
                 began = time.perf_counter()
-                server.request("GET", calls[name].format(id=choices.choice(ids[PAGE:])))
+                server.request("GET", path)
                 (response := server.getresponse()).read()
                 times[name].append(time.perf_counter() - began)
                 refused += response.status != 200

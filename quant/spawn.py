@@ -83,6 +83,7 @@ class Child:
         self.channel, their_channel = socket.socketpair()
         self.log, their_log = socket.socketpair()
         self.process: subprocess.Popen[bytes] | None = None
+        self._launcher = launcher  # were it collected, its socket would close and end this child
         with their_channel, their_log:
             if launcher:
                 launcher.fork(their_channel, their_log)

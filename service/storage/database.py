@@ -30,9 +30,15 @@ ON_CONNECT = {
     # A frozen worker must not keep a job's row locked.
     "postgresql": ("SET idle_in_transaction_session_timeout = '30s'",),
 }
-CONNECT_ARGUMENTS: dict[str, dict[str, int]] = {
+CONNECT_ARGUMENTS: dict[str, dict[str, int | None]] = {
     "sqlite": {"timeout": 30},
-    "postgresql": {"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 10},
+    "postgresql": {
+        "connect_timeout": 5,
+        "tcp_user_timeout": 15_000,
+        "keepalives_idle": 10,
+        # A prepared statement's plan may ignore that nearly no job is queued, and scan them all.
+        "prepare_threshold": None,
+    },
 }
 
 
