@@ -29,6 +29,7 @@ from quant.importers.tf.saved_model import read_saved_model
 from quant.recipe import Recipe
 from quant.report import Finding
 
+_KERAS_ALIAS = "serve"  # `model.export` saves its function under this key too
 # What Keras, h5py, protobuf and TensorFlow raise for a damaged file.
 _DAMAGE = (
     *(DecodeError, tf.errors.OpError, OSError, ValueError, TypeError, LookupError),
@@ -48,7 +49,7 @@ def import_model(path: Path, format: Format, recipe: Recipe) -> Source:
             program.prune(keep_order=True)  # of the variables' reads and writes
             refuse_outside_ops(program.all_nodes())
         state = set().union(*map(variables.assigned_variables, programs))
-        # Keras exports one function under two keys, and one subgraph serves both.
+        # Signatures that are one function get one subgraph.
         alike: defaultdict[bytes, list[Program]] = defaultdict(list)
         for program in programs:
             alike[program.digest() if len(programs) > 1 else b""].append(program)
@@ -80,7 +81,9 @@ def _read(
 
 
 def _convert(alike: list[Program], state: set[str], recipe: Recipe) -> Part:
-    program = alike[0]
+    program, keys = alike[0], [each.key for each in alike]
+    if DEFAULT_SIGNATURE in keys:  # as TensorFlow's converter does, so that callers need no key
+        keys = [key for key in keys if key != _KERAS_ALIAS]
     names = list(program.inputs), list(program.outputs)
     size_inputs(program, recipe)
     tensors = variables.expose_state(program, state)
@@ -98,7 +101,7 @@ def _convert(alike: list[Program], state: set[str], recipe: Recipe) -> Part:
     model = convert(program, marks.grids)
     initial = {name: program.values[name] for name in tensors}
     return Part(
-        [each.key for each in alike],
+        keys,
         model,
         *names,
         program.labels,

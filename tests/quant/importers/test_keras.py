@@ -123,6 +123,7 @@ def test_recurrent_layers_with_an_open_batch_size(tmp_path, k, form):
     )
     source, x = imported(saved(model, tmp_path, form)), normal(1, 5, 3)
     assert all(op.kind != "CUSTOM" for op in source.model.ops())
+    assert [signature.key for signature in source.model.signatures] == ["serving_default"]
     assert_gives(source, [x], [model(x).numpy()])
 
 
