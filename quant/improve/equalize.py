@@ -49,7 +49,7 @@ class _Term:
         self.peaks = powers
 
     def forces(self, factors: Array) -> tuple[Array, Array]:
-    """The error sum(weights * (max(peaks * f), added over sides)^2) * sum(noise / f^2).
+        """How the error grows with each log factor: the part that rises, and that which falls."""
         scaled = factors**self.power
         raised = scaled**_NORM
         sums = self.peaks @ raised
