@@ -1,1 +1,1 @@
-"""Measures fewbits beside its peers. Run the modules from the repository: `python -m benchmarks.X`."""
+"""Measures fewbits beside its peers. From the repository: `python -m benchmarks.X`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -11,13 +12,15 @@ import numpy as np
 
 from quant.check.detections import Detector
 from quant.errors import InputError
-from quant.graph import Entry, Model, Tensor
+from quant.graph import Entry, Model, Op, Tensor
 from quant.grid import Array
+from quant.rules import scale_rule
 from quant.runtime import RunError, Runner, default_kernels, running
 from quant.workload import Calls, Subset
 
 MAX_SQNR_DB = 200.0
 _MAX_KEPT_BYTES = 32 << 20
+_KEPT_OVERHEAD = 500
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -35,6 +38,7 @@ class OutputError:
     tensor: Tensor  # of the quantized model
     signal: Array
     noise: Array
+    bounded: bool = False  # probabilities, a mask or a unit vector
     agreed: Array | None = None
     float_accuracy: float | None = None
     accuracy: float | None = None
@@ -133,7 +137,7 @@ class Reference(ExitStack):
             inputs = samples[position]
             if (outputs := self.kept.get(key)) is None:
                 outputs = run_source(runner, inputs)
-                self.kept_bytes += sum(values.nbytes for values in outputs) + 500
+                self.kept_bytes += sum(values.nbytes for values in outputs) + _KEPT_OVERHEAD
                 if self.kept_bytes < _MAX_KEPT_BYTES and not runner.streaming:
                     self.kept[key] = outputs
             return inputs, outputs
@@ -160,9 +164,14 @@ class Reference(ExitStack):
                 (figures | detector.compare(expected, found) if detector else figures).values()
             )
 
+        # If its outputs can be kept, the float model runs first and makes room for the other.
         pairs = self._expected(ours, samples)
-        one_at_a_time = runner.kernels != "xnnpack"  # the two models would not fit together
-        rows = runner.map(run, list(pairs) if one_at_a_time else pairs, self.threads)
+        each = sum(4 * tensor.size for tensor in ours.subgraph.outputs) + _KEPT_OVERHEAD
+        if self.kept_bytes + each * len(samples) < _MAX_KEPT_BYTES and not runner.streaming:
+            deque(self._expected(ours, samples), 0)
+        elif runner.kernels != "xnnpack":
+            pairs = iter(list(pairs))
+        rows = runner.map(run, pairs, self.threads)
         table = np.array(list(rows)).reshape(len(samples), len(read), 5)
         errors = []
         for position, tensor in enumerate(ours.subgraph.outputs):
@@ -170,6 +179,8 @@ class Reference(ExitStack):
             error = OutputError(
                 ours.key, ours.output_names[position], ends.outputs[read[position]], signal, noise
             )
+            last = _last_op(ours, tensor)
+            error.bounded = last is not None and scale_rule(last) == "fixed"
             if detector and position == detector.classes:
                 error.agreed = agreed
             elif _names_classes(ours, tensor):
@@ -234,15 +245,20 @@ def _compare(expected: Array, found: Array) -> tuple[float, ...]:
     return signal, float(np.vdot(error, error)), (tops[0] == tops[1]).mean(), tops[0][0], tops[1][0]
 
 
-def _names_classes(entry: Entry, output: Tensor) -> bool:
-    """Whether the largest value along the last axis is the output's answer."""
-    if not output.is_float or not output.shape or output.shape[-1] < 2:
-        return False
+def _last_op(entry: Entry, output: Tensor) -> Op | None:
+    """The op that computes an output's values."""
     producers = entry.subgraph.producers()
     op = producers.get(output)
     while op and op.kind in ("FAKE_QUANT", "RESHAPE", "SQUEEZE"):
         op = producers.get(op.input(0))
-    if op is None:
+    return op
+
+
+def _names_classes(entry: Entry, output: Tensor) -> bool:
+    """Whether the largest value along the last axis is the output's answer."""
+    if not output.is_float or not output.shape or output.shape[-1] < 2:
+        return False
+    if (op := _last_op(entry, output)) is None:
         return False
     if op.kind in ("SOFTMAX", "LOG_SOFTMAX"):
         return True

@@ -8,9 +8,9 @@ from quant.check.measure import Measurement, OutputError
 from quant.graph import Model, Tensor
 from quant.report import CheckedOn, Comparison, Finding, Latency, Layer, Output, Port, Size
 
-# Classifiers keep their accuracy down to about 10 dB, while masks and embeddings lose it by 12.
-MIN_CLASSIFIER_DB = 10.0
-MIN_DB = 12.0
+# Classifiers and detectors keep their accuracy down to about 10 dB. Masks lose it by 12.
+MIN_DB = 10.0
+MIN_BOUNDED_DB = 12.0
 MIN_AGREEMENT = 0.9
 # Above this, top classes differ only where the source itself all but ties.
 TIE_DB = 25.0
@@ -20,11 +20,11 @@ MIN_DISAGREEMENTS = 2.5
 
 def is_degraded(output: OutputError, by_class: bool = True) -> bool:
     if output.agreement is None:
-        return output.sqnr_db < MIN_DB
+        return output.sqnr_db < (MIN_BOUNDED_DB if output.bounded else MIN_DB)
     changed = (1 - output.agreement) * len(output.noise)
     chance = changed < MIN_DISAGREEMENTS and output.sqnr_db >= 15
     disagrees = output.agreement < MIN_AGREEMENT and output.sqnr_db < TIE_DB and not chance
-    return (by_class and disagrees) or output.sqnr_db < MIN_CLASSIFIER_DB
+    return (by_class and disagrees) or output.sqnr_db < MIN_DB
 
 
 def _port(name: str, tensor: Tensor, signature: str | None) -> Port:
