@@ -146,7 +146,7 @@ class _Job:
         )
         findings += plan.findings + causes
         findings += mask_constants(extremes, quantizer.visible, plan.grids())
-        if candidate.factors:
+        if candidate.factors and profiles:
             findings += equalized_channels(quantizer.profiles, candidate.factors)
         if self.request.eval_data and extremes:
             findings += drift(quantizer.model, extremes, workload.check, self.threads)

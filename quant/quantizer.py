@@ -12,6 +12,7 @@ from quant.edit import clone
 from quant.graph import Model, Tensor
 from quant.grid import Array
 from quant.improve.budget import BUDGETS
+from quant.improve.dominant import even_out
 from quant.improve.equalize import equalize, shared_filters
 from quant.improve.ranges import input_lattices, range_chooser
 from quant.improve.refit import can_refit, refit
@@ -115,6 +116,16 @@ class Quantizer:
         """Ranges by the recipe's method, and weights rounded to the nearest code."""
         ranges = ranges_by_method(self.statistics, self.visible, recipe)
         return Candidate(recipe, self.model, self._plan(self.model, ranges, recipe))
+
+    def quick(self, recipe: Recipe) -> Candidate:
+        """The plain candidate, with dominant channels evened out unless the recipe forbids it."""
+        ranges = ranges_by_method(self.statistics, self.visible, recipe)
+        model, factors = self.model, dict[Tensor, Array]()
+        free = recipe.activations.method == "auto" and recipe.weights.per_axis
+        if free and recipe.scheme in ("w8a8", "w4a8"):
+            model, factors, spans = even_out(model, self.statistics.extremes, self.visible)
+            ranges.spans = {**ranges.spans, **spans}
+        return Candidate(recipe, model, self._plan(model, ranges, recipe), factors)
 
     def balanced(self, plain: Candidate, equalized: bool = True) -> Candidate:
         """Channels scaled and ranges chosen by their effect on the outputs."""

@@ -89,9 +89,9 @@ def _largest(rows: Array, count: int = TAIL_SAMPLES) -> Array:
 class _Probe:
     """The reductions to add to a subgraph, and where each lands in one flat vector per sample."""
 
-    def __init__(self, subgraph: Subgraph, per_channel: bool) -> None:
+    def __init__(self, subgraph: Subgraph) -> None:
         self.tensors = [tensor for tensor in activations(subgraph) if tensor.size]
-        self.widths = [channel_count(t) if per_channel else 1 for t in self.tensors]
+        self.widths = list(map(channel_count, self.tensors))
         self.starts = np.cumsum([0, *self.widths])
         self.ops: dict[Tensor, list[Op]] = {}
         self.axes: dict[tuple[int, ...], Tensor] = {}
@@ -135,15 +135,14 @@ def measure_extremes(
     model: Model,
     index: int,
     samples: Subset,
-    per_channel: bool,
+    depth: int,
     threads: int,
     progress: Callable[[float], None],
 ) -> dict[Tensor, Extremes]:
-    probe = _Probe(model.subgraphs[index], per_channel)
+    probe = _Probe(model.subgraphs[index])
     if not probe.tensors or not model.subgraphs[index].ops:
         return {}
     width, starts = probe.starts[-1], probe.starts[:-1]
-    depth = TAIL_SAMPLES if per_channel else 1
     # Minima are negated, so that one sort keeps the tails at both ends.
     signs = np.concatenate([-np.ones(width), np.ones(width), -np.ones(len(probe.peaked))])
     signs = signs.astype(np.float32)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from quant.calibrate.bodies import body_inputs
-from quant.calibrate.extremes import Extremes, measure_extremes, table_extremes
+from quant.calibrate.extremes import TAIL_SAMPLES, Extremes, measure_extremes, table_extremes
 from quant.calibrate.histograms import Counts, histogram_range, measure_histograms
 from quant.calibrate.visible import EVERYTHING, Range, clip_range, visible_ranges
 from quant.graph import Model, Tensor
@@ -60,8 +60,8 @@ def _measure(
     progress: Callable[[float], None],
 ) -> Statistics:
     """The statistics of one subgraph, and of the loops and branches in it."""
-    per_channel = recipe.effort != "fast"
-    found = Statistics(measure_extremes(model, index, samples, per_channel, threads, progress))
+    depth = 1 if recipe.effort == "fast" else TAIL_SAMPLES
+    found = Statistics(measure_extremes(model, index, samples, depth, threads, progress))
     found.extremes |= table_extremes(model.subgraphs[index], found.extremes)
     found.extremes |= _over_all_steps(found.extremes)
     if recipe.activations.method in HISTOGRAM_METHODS:

@@ -19,7 +19,7 @@ def drift(
     """A finding if, in many tensors, even the average sample peaks outside the calibrated range."""
     for entry in (entry for entry in model.entries() if entry.key in calls):
         samples = calls[entry.key].spread(_SAMPLES)
-        seen = measure_extremes(model, entry.index, samples, False, threads, lambda done: None)
+        seen = measure_extremes(model, entry.index, samples, 1, threads, lambda done: None)
         excess = {}
         for tensor in (tensor for tensor in seen if tensor in calibrated):
             low, high = calibrated[tensor].range

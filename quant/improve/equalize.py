@@ -78,18 +78,24 @@ def equalize(
     model: Model, plan: Plan, profiles: Mapping[Tensor, Profile]
 ) -> tuple[Model, dict[Tensor, Array]]:
     """The scaled model, and the factors of each tensor that changed. `plan` gives the widths."""
-    scaled, shared = clone(model), shared_filters(model)
+    shared = shared_filters(model)
+    graphs = [Channels(subgraph, shared) for subgraph in model.subgraphs]
     factors: dict[Tensor, Array] = {}
-    for subgraph, copy in zip(model.subgraphs, scaled.subgraphs, strict=True):
-        channels = Channels(subgraph, shared)
+    for subgraph, channels in zip(model.subgraphs, graphs, strict=True):
         solver = _Solver(subgraph, channels, plan, profiles)
         for group in channels.groups():
             factors |= solver.solve(group)
-        copies = dict(zip(subgraph.ops, copy.ops, strict=True))
-        for absorber in channels.absorbers:
-            if absorber.tensor in factors:
-                _absorb(copies[absorber.op], absorber, factors[absorber.tensor])
-    return scaled, factors
+    return absorbed(model, graphs, factors), factors
+
+
+def absorbed(model: Model, graphs: list[Channels], factors: Mapping[Tensor, Array]) -> Model:
+    """A copy whose constants make and undo the factors."""
+    scaled = clone(model)
+    copies = dict(zip(model.ops(), scaled.ops(), strict=True))
+    for absorber in (absorber for channels in graphs for absorber in channels.absorbers):
+        if absorber.tensor in factors:
+            _absorb(copies[absorber.op], absorber, factors[absorber.tensor])
+    return scaled
 
 
 def _absorb(op: Op, absorber: Absorber, factors: Array) -> None:

@@ -13,7 +13,7 @@ def search(attempts: Attempts, recipe: Recipe, may_widen: bool) -> tuple[Attempt
     quantizer = attempts.quantizer
     if not (quantizer.fit and can_improve(quantizer.model, recipe)):
         with quantizer.stages("lower"):
-            only = attempts.write(quantizer.plain(recipe))
+            only = attempts.write(quantizer.quick(recipe))
         return only, _held_to(recipe.goal, only, attempts) if recipe.goal else []
     with quantizer.stages("improve"):
         if recipe.goal:

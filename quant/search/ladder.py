@@ -130,7 +130,12 @@ class _Ladder:
             costs[op.layer] += op_cost(op)
         time = costs.total()
         moves: list[tuple[float, float, list[Op], Op | None]] = []
-        for error, ops in self._activation_moves():
+        activations = self._activation_moves()
+        if self._is_faster_dynamic(costs):
+            everything = [op for _, ops in activations for op in ops]
+            moves.append((float("inf"), sum(error for error, _ in activations), everything, None))
+            activations = []
+        for error, ops in activations:
             cost = sum(costs[layer] for layer in {op.layer for op in ops}) / time
             moves.append((error / (cost + 0.002), error, ops, None))
         if self.target.runs_scheme("float16"):
@@ -151,6 +156,15 @@ class _Ladder:
             if self.changes == before:
                 self.rungs.pop()
             self._mark()
+
+    def _is_faster_dynamic(self, costs: Counter[LayerKey]) -> bool:
+        """XNNPACK has no int8 attention, so a transformer is fastest with no 8-bit activation."""
+        kinds = Counter[str]()
+        for (_, kind), cost in costs.items():
+            kinds[kind] += cost
+        attends = bool(kinds["BATCH_MATMUL"] and kinds["SOFTMAX"]) and not self.unrated
+        dense = kinds["FULLY_CONNECTED"] > 4 * (kinds["CONV_2D"] + kinds["DEPTHWISE_CONV_2D"])
+        return attends and dense and self.target.wide_scheme == "dynamic"
 
     def _activation_moves(self) -> list[tuple[float, list[Op]]]:
         """For each set of tensors with the same codes: their error, and the ops around them."""

@@ -44,7 +44,9 @@ def test_the_one_coarse_layer_ranks_first(tmp_path):
 
 def test_compare_names_the_dominant_channel_in_a_plain_file(tmp_path):
     model = dominant_channel_net()
-    result = convert(tmp_path, model, normal_data(model, 20), scheme="w8a8", effort="fast")
+    result = convert(
+        tmp_path, model, normal_data(model, 20), scheme="w8a8", activations={"method": "min-max"}
+    )
     compared = compare(tmp_path)
     assert compared.verdict == "degraded"
     assert compared.sqnr_db == pytest.approx(result.sqnr_db(), abs=0.3)

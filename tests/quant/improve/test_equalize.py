@@ -20,9 +20,9 @@ def test_equalization_keeps_the_float_function(seed):
     quantizer = Quantizer(clean(model, recipe, True)[0], recipe, fit, 1, Stages(lambda *_: None))
     draft = quantizer.balanced(quantizer.plain(recipe))
     assert draft.factors
-    for sample in data[:2]:
+    for candidate, sample in zip((draft, draft, quantizer.quick(recipe)), data, strict=False):
         expected = float_outputs(model, [sample])
-        found = float_outputs(draft.model, [sample])
+        found = float_outputs(candidate.model, [sample])
         np.testing.assert_allclose(found, expected, atol=5e-4 * abs(expected).max())
 
 
@@ -30,7 +30,9 @@ def test_equalization_keeps_the_float_function(seed):
 def test_a_dominant_channel_no_longer_ruins_the_others(tmp_path, activation):
     model = dominant_channel_net(activation=activation)
     data, unseen = normal_data(model, 40), normal_data(model, 20, seed=1)
-    assert convert(tmp_path, model, data, scheme="w8a8", effort="fast").report.verdict == "degraded"
+    plain = convert(tmp_path, model, data, scheme="w8a8", activations={"method": "min-max"})
+    assert plain.report.verdict == "degraded"
+    assert convert(tmp_path, model, data, scheme="w8a8", effort="fast").sqnr_db(unseen) > 20
     result = convert(tmp_path, model, data, scheme="w8a8", effort="balanced")
     assert result.sqnr_db(unseen) > 25
     assert not result.float_ops

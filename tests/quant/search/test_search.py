@@ -47,7 +47,7 @@ def test_auto_widens_only_the_layers_at_fault_and_its_recipe_reproduces_the_file
 
 
 def test_auto_at_effort_fast_goes_on_rather_than_ruin_a_model(tmp_path):
-    model = dominant_channel_net()
+    model = cancelling_net()
     result = convert(tmp_path, model, normal_data(model, 40), effort="fast")
     assert (result.report.verdict, result.report.recipe.effort) == ("ok", "balanced")
     assert "effort_raised" in result.findings
