@@ -43,14 +43,7 @@ HELD_SHARE = 0.1
 
 
 def quantize(request: Quantize, progress: Progress) -> Report:
-    try:
-        return _quantize(request, Stages(progress))
-    except BaseException:
-        Path(request.output).unlink(missing_ok=True)
-        raise
-
-
-def _quantize(request: Quantize, stages: Stages) -> Report:
+    stages = Stages(progress)
     threads = request.threads or available_cores()
     cache_dir = Path(request.cache_dir) if request.cache_dir else None
     with stages("load"):

@@ -16,7 +16,7 @@ Progress = Callable[[str, float], None]
 
 
 class Quantize(msgspec.Struct, tag=True, kw_only=True):
-    """Write a checked .tflite to `output`, whole or not at all. The answer is a Report."""
+    """Write a checked .tflite to `output`. The answer is a Report."""
 
     model: str
     output: str
