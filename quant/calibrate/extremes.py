@@ -17,7 +17,6 @@ from quant.workload import Subset
 
 TAIL_SAMPLES = 16
 MAX_CHANNELS = 8192  # a longer last axis is a signal or a vocabulary, and counts as one channel
-_BATCH = 32
 _TABLE_OPERANDS = {"GATHER": 0, "GATHER_ND": 0, "EMBEDDING_LOOKUP": 1}
 
 
@@ -161,7 +160,7 @@ def measure_extremes(
         for done, row in enumerate(runner.map(measure, range(len(samples)), threads), 1):
             rows.append(row)
             totals += np.maximum.reduceat(row[: 2 * width], np.append(starts, starts + width))
-            if len(rows) >= depth + _BATCH:
+            if len(rows) >= 3 * depth:
                 rows = list(_largest(np.stack(rows), depth))
             progress(done / len(samples))
 

@@ -81,7 +81,7 @@ def shown_histograms(
     for entry in (entry for entry in model.entries() if entry.key in calls):
         own = {tensor: spans[tensor] for tensor in entry.subgraph.tensors() if tensor in spans}
         affordable = _VALUES_TRACED // (sum(tensor.size + 2000 for tensor in own) + 1)
-        samples = calls[entry.key].spread(min(max(affordable, 2), 32))
+        samples = calls[entry.key].spread(min(max(affordable, 2), 16))
         histograms |= measure_histograms(model, entry.index, samples, own, _VALUES_TO_SHOW, 1)
     return histograms
 

@@ -6,13 +6,13 @@ import io
 import zipfile
 from typing import IO, Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as generated
 
 from quant.graph import Model, Op, Signature, Subgraph, Tensor
 from quant.grid import Array, Grid
 from quant.tflite.schema import OP_CODES, OPTION_2_CODES, OPTION_CODES, PACKED_BITS, TYPE_CODES
+from quant.tflite.tables import Builder, Table
 
 ALIGNMENT = 16
 # A flatbuffer ends at 2 GiB. Past this, weights follow it and are found by offset.
@@ -52,20 +52,6 @@ def _raw_bytes(tensor: Tensor) -> Array:
 
 def _vector(values: Any) -> Array:
     return np.array(values, np.int32)
-
-
-class _SharingBuilder(flatbuffers.Builder):  # type: ignore[misc]
-    """Stores equal vectors once. Zero points alone would take 16 bytes per channel."""
-
-    def __init__(self) -> None:
-        super().__init__(1 << 16)
-        self.vectors: dict[tuple[str, bytes], int] = {}
-
-    def CreateNumpyVector(self, values: Array) -> int:
-        key = (values.dtype.char, values.tobytes())
-        if key not in self.vectors:
-            self.vectors[key] = super().CreateNumpyVector(values)
-        return self.vectors[key]
 
 
 class _Buffer:
@@ -114,7 +100,7 @@ class _Writer:
         ]
         inline = sum(raw.size for raw in self.raws) < MAX_INLINE_BYTES
         root.buffers = [_Buffer(raw, inline) for raw in self.raws]
-        builder = _SharingBuilder()
+        builder = Builder()
         builder.Finish(root.Pack(builder), b"TFL3")
         head = bytearray(builder.Output())
 
@@ -149,9 +135,8 @@ class _Writer:
         indices[None] = -1
         tables = []
         for tensor in tensors:  # the list grows by the scale tensors of blockwise grids
-            tables.append(self._tensor(tensor))
+            tables.append(self._tensor(tensor, _quantization(tensor.grid, len(tensors))))
             if tensor.grid and tensor.grid.block:
-                tables[-1].quantization = _blockwise(tensor.grid, len(tensors))
                 scales = Tensor.constant(f"{tensor.name}/scales", tensor.grid.scale, "float16")
                 tensors.append(scales)
         return generated.SubGraphT(
@@ -162,24 +147,20 @@ class _Writer:
             name=subgraph.name,
         )
 
-    def _tensor(self, tensor: Tensor) -> Any:
-        table = generated.TensorT(
-            shape=_vector(tensor.shape),
-            type=TYPE_CODES[tensor.dtype],
-            buffer=self._buffer_index(tensor),
-            name=tensor.name,
-            isVariable=tensor.is_variable,
-            sparsity=tensor.sparsity,
-            shapeSignature=_vector(tensor.open_shape) if tensor.open_shape else None,
-            hasRank=not tensor.shape,  # only tells a scalar from an unknown rank
+    def _tensor(self, tensor: Tensor, quantization: Any) -> Table:
+        return Table(
+            {
+                0: tuple(tensor.shape),
+                1: TYPE_CODES[tensor.dtype],
+                2: self._buffer_index(tensor),
+                3: tensor.name,
+                4: quantization,
+                5: tensor.is_variable,
+                6: tensor.sparsity,
+                7: tuple(tensor.open_shape) if tensor.open_shape else None,
+                8: not tensor.shape,  # has_rank, which only tells a scalar from an unknown rank
+            }
         )
-        if grid := tensor.grid:
-            table.quantization = generated.QuantizationParametersT(
-                scale=np.ascontiguousarray(grid.scale, np.float32),
-                zeroPoint=np.ascontiguousarray(grid.zero_point, np.int64),
-                quantizedDimension=grid.axis,
-            )
-        return table
 
     def _op(self, op: Op, indices: dict[Tensor | None, int]) -> Any:
         key = (op.kind, op.custom_code)
@@ -189,21 +170,19 @@ class _Writer:
             self.codes[key] = len(self.codes), code
         index, code = self.codes[key]
         code.version = max(code.version, op.version)
-        table = generated.OperatorT(
-            opcodeIndex=index,
-            inputs=_vector([indices[tensor] for tensor in op.inputs]),
-            outputs=_vector([indices[tensor] for tensor in op.outputs]),
+        inputs, outputs, intermediates = (
+            tuple([indices[tensor] for tensor in tensors])
+            for tensors in (op.inputs, op.outputs, op.intermediates)
         )
-        if op.intermediates:
-            table.intermediates = _vector([indices[tensor] for tensor in op.intermediates])
+        table = Table({0: index, 1: inputs, 2: outputs, 8: intermediates or None})
         if op.custom_options is not None:
-            table.customOptions = np.frombuffer(op.custom_options, np.uint8)
+            table[5] = np.frombuffer(op.custom_options, np.uint8)
         if op.options is not None:
             name = type(op.options).__name__.removesuffix("T")
             if name in OPTION_CODES:
-                table.builtinOptionsType, table.builtinOptions = OPTION_CODES[name], op.options
+                table[3], table[4] = OPTION_CODES[name], op.options
             else:
-                table.builtinOptions2Type, table.builtinOptions2 = OPTION_2_CODES[name], op.options
+                table[11], table[12] = OPTION_2_CODES[name], op.options
         return table
 
     def _signature(self, signature: Signature, subgraphs: list[Any]) -> Any:
@@ -219,7 +198,14 @@ class _Writer:
         )
 
 
-def _blockwise(grid: Grid, scales_index: int) -> Any:
+def _quantization(grid: Grid | None, scales_index: int) -> Any:
+    if grid is None:
+        return None
+    if not grid.block:
+        scale = np.ascontiguousarray(grid.scale, np.float32)
+        return Table(
+            {2: scale, 3: np.ascontiguousarray(grid.zero_point, np.int64), 6: int(grid.axis)}
+        )
     return generated.QuantizationParametersT(
         detailsType=generated.QuantizationDetails.BlockwiseQuantization,
         details=generated.BlockwiseQuantizationT(scales_index, -1, grid.block),
