@@ -32,6 +32,7 @@ class Budget:
 
     gradient_work: float
     refit_work: float
+    most_samples: int
     batch_bytes: int
     rows_per_column: int
     patch_values: int
@@ -47,7 +48,7 @@ class Budget:
         affordable = min(
             self.refit_work / run_cost(subgraph), self.batch_bytes / (12 * largest + 1)
         )
-        return int(np.clip(affordable, 4, 1024))
+        return int(np.clip(affordable, 4, self.most_samples))
 
     def rows(self, columns: int, width: int) -> int:
         """Positions at which to fit a filter of so many columns, each reading `width` values."""
@@ -59,6 +60,26 @@ class Budget:
 
 
 BUDGETS = {
-    "balanced": Budget(4e9, 2.5e10, 300 << 20, 16, 3 << 20, 1600, 1 << 19, 0),
-    "max": Budget(5e10, 4e11, 1500 << 20, 128, 40 << 20, 3072, 1 << 24, 2),
+    "balanced": Budget(
+        gradient_work=4e9,
+        refit_work=2.5e10,
+        most_samples=192,
+        batch_bytes=300 << 20,
+        rows_per_column=16,
+        patch_values=3 << 20,
+        joint_columns=1600,
+        rounding_width=1 << 19,
+        sweeps=0,
+    ),
+    "max": Budget(
+        gradient_work=5e10,
+        refit_work=4e11,
+        most_samples=1024,
+        batch_bytes=1500 << 20,
+        rows_per_column=128,
+        patch_values=40 << 20,
+        joint_columns=3072,
+        rounding_width=1 << 24,
+        sweeps=2,
+    ),
 }
