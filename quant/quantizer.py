@@ -14,6 +14,7 @@ from quant.grid import Array
 from quant.improve.budget import BUDGETS
 from quant.improve.dominant import even_out
 from quant.improve.equalize import equalize, shared_filters
+from quant.improve.headroom import with_headroom
 from quant.improve.ranges import input_lattices, range_chooser
 from quant.improve.refit import can_refit, refit
 from quant.improve.tails import Profile, measure_profiles
@@ -118,13 +119,15 @@ class Quantizer:
         return Candidate(recipe, self.model, self._plan(self.model, ranges, recipe))
 
     def quick(self, recipe: Recipe) -> Candidate:
-        """The plain candidate, with dominant channels evened out unless the recipe forbids it."""
+        """The plain candidate, with what can be gained from the extremes alone."""
         ranges = ranges_by_method(self.statistics, self.visible, recipe)
-        model, factors = self.model, dict[Tensor, Array]()
-        free = recipe.activations.method == "auto" and recipe.weights.per_axis
-        if free and recipe.scheme in ("w8a8", "w4a8"):
-            model, factors, spans = even_out(model, self.statistics.extremes, self.visible)
-            ranges.spans = {**ranges.spans, **spans}
+        model, factors, extremes = self.model, dict[Tensor, Array](), self.statistics.extremes
+        if recipe.activations.method == "auto" and recipe.scheme in ("w8a8", "w4a8"):
+            if (recipe.activations.num_bits or 8) == 8:
+                ranges.spans = {**ranges.spans, **with_headroom(model, extremes, self.visible)}
+            if recipe.weights.per_axis:
+                model, factors, spans = even_out(model, extremes, self.visible)
+                ranges.spans = {**ranges.spans, **spans}
         return Candidate(recipe, model, self._plan(model, ranges, recipe), factors)
 
     def balanced(self, plain: Candidate, equalized: bool = True) -> Candidate:

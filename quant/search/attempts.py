@@ -76,10 +76,10 @@ class Attempts(ExitStack):
         """It depends only on the recipe and the data, so a report's recipe reproduces its file."""
         quantizer, (plain, draft) = self.quantizer, self.drafts(recipe)
         best = self._tried(quantizer.refitted(draft), label)
-        rivals = [(plain, "plain rounding")]
+        rivals = [(draft, "not refitted"), (plain, "plain rounding")]
         if recipe.effort == "max":
             unequalized = quantizer.refitted(quantizer.balanced(plain, equalized=False))
-            rivals += [(unequalized, "not equalized"), (draft, "not refitted")]
+            rivals.append((unequalized, "not equalized"))
         for candidate, name in rivals:
             rival = self._tried(candidate, f"{label}, {name}")
             # A rival that really is better also wins on samples that the other was fitted to.

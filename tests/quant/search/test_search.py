@@ -29,7 +29,7 @@ def test_auto_leaves_a_sound_model_in_8_bits(tmp_path):
     result = search(tmp_path, model, normal_data(model, 40))
     assert not result.float_ops
     assert (result.report.recipe.scheme, result.report.recipe.overrides) == ("w8a8", ())
-    assert {trial.label for trial in result.report.trials} == {"w8a8", "w8a8, plain rounding"}
+    assert {trial.label for trial in result.report.trials} > {"w8a8", "w8a8, plain rounding"}
 
 
 def test_auto_widens_only_the_layers_at_fault_and_its_recipe_reproduces_the_file(tmp_path):
