@@ -14,15 +14,15 @@ MIN_BOUNDED_DB = 12.0
 MIN_AGREEMENT = 0.9
 # Above this, top classes differ only where the source itself all but ties.
 TIE_DB = 25.0
-# Among a handful of samples, one or two near ties say nothing about a close file.
-MIN_DISAGREEMENTS = 2.5
+# From here up, a shortfall in agreement within the samples' standard error is put down to chance.
+CLOSE_DB = 15.0
 
 
 def is_degraded(output: OutputError, by_class: bool = True) -> bool:
     if output.agreement is None:
         return output.sqnr_db < (MIN_BOUNDED_DB if output.bounded else MIN_DB)
-    changed = (1 - output.agreement) * len(output.noise)
-    chance = changed < MIN_DISAGREEMENTS and output.sqnr_db >= 15
+    standard_error = (MIN_AGREEMENT * (1 - MIN_AGREEMENT) / len(output.noise)) ** 0.5
+    chance = output.agreement + standard_error >= MIN_AGREEMENT and output.sqnr_db >= CLOSE_DB
     disagrees = output.agreement < MIN_AGREEMENT and output.sqnr_db < TIE_DB and not chance
     return (by_class and disagrees) or output.sqnr_db < MIN_DB
 

@@ -30,6 +30,7 @@ _OVERSHOOT_DB = 2.0  # estimates are rough, and each further try is a whole buil
 _WIDENINGS = 3
 _COSTLY = 5e8
 _GOAL_SAMPLES = 512
+_FLATTERY_DB = 1.0  # most of those samples took part in the fit
 _GOAL_TRIES = {"balanced": 6, "max": 8}
 
 
@@ -171,7 +172,8 @@ def goal_margin(goal: Goal, measured: Measurement, cautious: bool) -> float:
     """By about how many decibels a file passes the goal. Caution allows for the luck of samples."""
     margins = []
     if goal.min_sqnr_db is not None:
-        margins.append((measured.assured_db if cautious else measured.sqnr_db) - goal.min_sqnr_db)
+        sqnr_db = measured.assured_db - _FLATTERY_DB if cautious else measured.sqnr_db
+        margins.append(sqnr_db - goal.min_sqnr_db)
     if goal.min_agreement is not None:
         agreement = measured.assured_agreement if cautious else measured.agreement
         if agreement is None:

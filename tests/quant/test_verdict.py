@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+from quant.check.measure import OutputError
+from quant.check.verdict import is_degraded
+from quant.graph import Tensor
+
+
+@pytest.mark.parametrize(
+    ("decibels", "agreed", "samples", "bounded", "degraded"),
+    [
+        (9, None, 20, False, True),
+        (11, None, 20, False, False),
+        (11, None, 20, True, True),
+        (9, 20, 20, False, True),
+        (18, 17, 20, False, False),
+        (18, 16, 20, False, True),
+        (18, 850, 1000, False, True),
+        (13, 17, 20, False, True),
+        (30, 10, 20, False, False),
+    ],
+)
+def test_the_line_for_degraded(decibels, agreed, samples, bounded, degraded):
+    signal = np.ones(samples)
+    output = OutputError(None, "y", Tensor("y", (1, 4)), signal, signal / 10 ** (decibels / 10))
+    output.bounded = bounded
+    output.agreed = None if agreed is None else np.arange(samples) < agreed
+    assert is_degraded(output) == degraded
