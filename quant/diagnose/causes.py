@@ -17,6 +17,7 @@ from quant.plan import Plan
 from quant.plan.widening import ops_around, wide_scheme
 from quant.recipe import name_pattern
 from quant.report import Finding
+from quant.rules import scale_rule
 from quant.targets import Target
 
 _DOMINANT = 8.0  # times the typical channel's range
@@ -128,6 +129,9 @@ def _cause(source: ErrorSource, profile: Profile | None, grid: Grid | None) -> t
     if source.kind == "clipping":
         seen = f"the samples reach from {low:.3g} to {high:.3g}"
         return "clipping", f"values outside {first:.3g} to {last:.3g} are clipped, and {seen}"
+    if scale_rule(source.op) == "fixed" and source.tensor in source.op.outputs:
+        fixed = f"its kernel fixes the step at 1/{1 / grid.step:.0f}"
+        return "fixed_scale", f"{fixed}, and its values reach only {max(-low, high):.3g}"
     if last - first >= _SHARED * (high - low) > 0:
         ratio = (last - first) / (high - low)
         return "shared_scale", f"it shares a scale with values {ratio:.0f} times as large"

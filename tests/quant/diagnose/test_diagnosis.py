@@ -5,7 +5,7 @@ from quant.engine import handle
 from quant.errors import InputError
 from quant.requests import Compare, Quantize
 from quant.tflite.writer import serialize
-from tests.builder import small_classifier, write_case
+from tests.builder import Builder, small_classifier, write_case
 from tests.quant.jobs import convert, normal_data
 from tests.quant.networks import correlated_data, deep_dense_net, dominant_channel_net
 
@@ -92,3 +92,10 @@ def test_the_remedy_for_an_activation_removes_its_rounding(tmp_path):
     assert (
         convert(tmp_path, model, result.data, **recipe, **change).sqnr_db() > result.sqnr_db() + 15
     )
+
+
+def test_a_wide_softmax_is_blamed_on_its_fixed_step(tmp_path):
+    net = Builder()
+    model = net.model(net.dense(net.softmax(net.input([1, 4, 200])), 8))
+    result = convert(tmp_path, model, normal_data(model, 20), scheme="w8a8", effort="balanced")
+    assert "1/256" in result.findings["fixed_scale"].message
