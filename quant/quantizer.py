@@ -132,7 +132,7 @@ class Quantizer:
 
     def balanced(self, plain: Candidate, equalized: bool = True) -> Candidate:
         """Channels scaled and ranges chosen by their effect on the outputs."""
-        recipe, model, factors = plain.recipe, clone(self.model), dict[Tensor, Array]()
+        recipe, model, factors = plain.recipe, self.model, dict[Tensor, Array]()
         ranges = ranges_by_method(self.statistics, self.visible, recipe)
         if recipe.activations.method == "auto":  # a named method is for the tensors as they are
             if equalized:

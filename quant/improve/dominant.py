@@ -11,7 +11,7 @@ from quant.calibrate.visible import EVERYTHING, Range
 from quant.graph import Model, Tensor
 from quant.grid import Array
 from quant.improve.channels import PINNED, Channels
-from quant.improve.equalize import absorbed, shared_filters
+from quant.improve.equalize import absorbed, free_channels
 from quant.rules import clamp_of
 
 _DOMINANT = 16.0  # times the median channel's range
@@ -31,8 +31,7 @@ def even_out(
     dominated = {tensor for tensor, width in widths.items() if _is_dominated(width)}
     if not dominated:
         return model, {}, {}
-    shared = shared_filters(model)
-    graphs = [Channels(subgraph, shared) for subgraph in model.subgraphs]
+    graphs = free_channels(model)
     factors: dict[Tensor, Array] = {}
     for channels in graphs:
         for group in channels.groups():

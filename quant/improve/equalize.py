@@ -74,12 +74,17 @@ def shared_filters(model: Model) -> set[Tensor]:
     return {tensor for tensor in filters if uses[id(tensor.data)] > 1}
 
 
+def free_channels(model: Model) -> list[Channels]:
+    """The channels that can be scaled, for each subgraph."""
+    shared = shared_filters(model)
+    return [Channels(subgraph, shared) for subgraph in model.subgraphs]
+
+
 def equalize(
     model: Model, plan: Plan, profiles: Mapping[Tensor, Profile]
 ) -> tuple[Model, dict[Tensor, Array]]:
     """The scaled model, and the factors of each tensor that changed. `plan` gives the widths."""
-    shared = shared_filters(model)
-    graphs = [Channels(subgraph, shared) for subgraph in model.subgraphs]
+    graphs = free_channels(model)
     factors: dict[Tensor, Array] = {}
     for subgraph, channels in zip(model.subgraphs, graphs, strict=True):
         solver = _Solver(subgraph, channels, plan, profiles)
