@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from pathlib import Path
 
-from quant.calibrate.statistics import calibrate, visible_in
+from quant.calibrate.statistics import Wanted, calibrate, visible_in
 from quant.check.contract import violations
 from quant.check.measure import Measurement, Reference
 from quant.check.verdict import comparison, ports
@@ -124,7 +124,7 @@ def _diagnosis(
     recipe = Recipe()
     calls = {key: samples.spread(_DIAGNOSED_SAMPLES) for key, samples in calls.items()}
     try:
-        extremes = calibrate(model, calls, recipe, threads, lambda done: None).extremes
+        extremes = calibrate(model, calls, Wanted(), threads, lambda done: None).extremes
         visible = visible_in(model, extremes, {}, recipe)
         profiles = measure_profiles(model, calls, extremes, visible, BUDGETS["balanced"], threads)
     except RunError:  # an op with no float twin, such as an integer LSTM, leaves layers unranked

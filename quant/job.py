@@ -89,7 +89,7 @@ class _Job:
         cache = None
         if request.cache_dir and request.data:
             cache = StatisticsCache(
-                Path(request.cache_dir), [Path(request.model), Path(request.data)]
+                Path(request.cache_dir), [Path(request.model), Path(request.data)], recipe
             )
         try:
             quantizer = Quantizer(self.model, recipe, workload.fit, self.threads, stages, cache)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-from quant.calibrate.statistics import Statistics, calibrate, ranges_by_method, visible_in
+from quant.calibrate.statistics import Statistics, Wanted, calibrate, ranges_by_method, visible_in
 from quant.calibrate.store import StatisticsCache
 from quant.calibrate.visible import Range
 from quant.edit import clone
@@ -13,7 +13,7 @@ from quant.graph import Model, Tensor
 from quant.grid import Array
 from quant.improve.budget import BUDGETS
 from quant.improve.dominant import even_out
-from quant.improve.equalize import equalize, shared_filters
+from quant.improve.equalize import equalize
 from quant.improve.headroom import with_headroom
 from quant.improve.ranges import input_lattices, range_chooser
 from quant.improve.refit import can_refit, refit
@@ -24,7 +24,7 @@ from quant.plan.activations import Ranges
 from quant.plan.planner import make_plan
 from quant.plan.precision import choose_precisions
 from quant.recipe import Recipe
-from quant.rules import constant_filter
+from quant.rules import constant_filter, shared_filters
 from quant.runtime import default_kernels
 from quant.stages import Stages
 from quant.targets import TARGETS
@@ -82,8 +82,11 @@ class Quantizer:
         self.statistics = Statistics()
         if fit and uses_data(model, recipe):
             with stages("calibrate") as progress:
-                measure = partial(calibrate, self.model, fit, recipe, threads, progress)
-                self.statistics = cache.get(self.model, recipe, measure) if cache else measure()
+                wanted = Wanted.by(recipe)
+                measure = partial(calibrate, self.model, fit, wanted, threads, progress)
+                self.statistics = (
+                    cache.get(self.model, fit, wanted, measure) if cache else measure()
+                )
 
     @cached_property
     def visible(self) -> dict[Tensor, Range]:

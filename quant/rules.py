@@ -6,10 +6,11 @@ of op_version.cc.
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from quant.graph import Op, Tensor
+from quant.graph import Model, Op, Tensor
 from quant.grid import Grid
 from quant.tflite.schema import ACTIVATION_RANGES
 
@@ -212,3 +213,13 @@ def rounds(op: Op) -> bool:
     """Whether an integer op adds rounding error, and does not just pass codes on."""
     rule = RULES.get(op.kind)
     return rule is None or not (rule.scale == "move" or rule.clamp)
+
+
+def shared_filters(model: Model) -> set[Tensor]:
+    """Filters that several ops read. A changed copy for each would multiply the file's size."""
+    filters = [op.input(1) for op in model.ops() if constant_filter(op)]
+    filters += [
+        op.input(0) for op in model.ops() if op.kind == "GATHER" and op.input(0).is_constant
+    ]
+    uses = Counter(id(tensor.data) for tensor in filters)
+    return {tensor for tensor in filters if uses[id(tensor.data)] > 1}

@@ -40,13 +40,30 @@ class Statistics:
         return merged
 
 
+@dataclass(frozen=True)
+class Wanted:
+    """What to measure. Calibration sees no more of the recipe, so this can key its cache."""
+
+    tail_samples: int = TAIL_SAMPLES
+    histograms: bool = False
+    bodies: bool = False
+
+    @classmethod
+    def by(cls, recipe: Recipe) -> Wanted:
+        return cls(
+            tail_samples=1 if recipe.effort == "fast" else TAIL_SAMPLES,
+            histograms=recipe.activations.method in HISTOGRAM_METHODS,
+            bodies=recipe.has_integer_ops,
+        )
+
+
 def calibrate(
-    model: Model, calls: Calls, recipe: Recipe, threads: int, progress: Callable[[float], None]
+    model: Model, calls: Calls, wanted: Wanted, threads: int, progress: Callable[[float], None]
 ) -> Statistics:
     statistics = Statistics()
     for entry in model.entries():
         if (samples := calls.get(entry.key)) is not None:
-            found = _measure(model, entry.index, samples, recipe, threads, progress)
+            found = _measure(model, entry.index, samples, wanted, threads, progress)
             statistics = statistics.merged(found)
     return statistics
 
@@ -55,22 +72,22 @@ def _measure(
     model: Model,
     index: int,
     samples: Subset,
-    recipe: Recipe,
+    wanted: Wanted,
     threads: int,
     progress: Callable[[float], None],
 ) -> Statistics:
     """The statistics of one subgraph, and of the loops and branches in it."""
-    depth = 1 if recipe.effort == "fast" else TAIL_SAMPLES
+    depth = wanted.tail_samples
     found = Statistics(measure_extremes(model, index, samples, depth, threads, progress))
     found.extremes |= table_extremes(model.subgraphs[index], found.extremes)
     found.extremes |= _over_all_steps(found.extremes)
-    if recipe.activations.method in HISTOGRAM_METHODS:
+    if wanted.histograms:
         spans = found.spans
         found.histograms = measure_histograms(
             model, index, samples, spans, _VALUES_TO_CHOOSE, threads
         )
-    for body, inputs in body_inputs(model, index, samples) if recipe.has_integer_ops else ():
-        found = found.merged(_measure(body, 0, inputs, recipe, 1, lambda _: None))
+    for body, inputs in body_inputs(model, index, samples) if wanted.bodies else ():
+        found = found.merged(_measure(body, 0, inputs, wanted, 1, lambda _: None))
     return found
 
 

@@ -13,9 +13,10 @@ import numpy as np
 from quant.cache import cache_file, storing
 from quant.calibrate.extremes import Extremes
 from quant.calibrate.histograms import Counts
-from quant.calibrate.statistics import HISTOGRAM_METHODS, Statistics
+from quant.calibrate.statistics import Statistics, Wanted
 from quant.graph import Model
 from quant.recipe import Recipe
+from quant.workload import Calls
 
 
 class _Saved(msgspec.Struct, array_like=True):
@@ -51,15 +52,19 @@ def decode(content: bytes, model: Model) -> Statistics:
 
 @dataclass(frozen=True)
 class StatisticsCache:
-    """`inputs` are the model's and the data's files."""
+    """`inputs` are the model's and the data's files, and `recipe` says how they are read."""
 
     folder: Path
     inputs: list[Path]
+    recipe: Recipe
 
-    def get(self, model: Model, recipe: Recipe, measure: Callable[[], Statistics]) -> Statistics:
-        graph = [(op.kind, [(t.name, t.shape) for t in op.outputs]) for op in model.ops()]
-        depth = recipe.effort == "fast", recipe.activations.method in HISTOGRAM_METHODS
-        settings = graph, depth, recipe.preprocess, recipe.signature, recipe.inputs
+    def get(
+        self, model: Model, calls: Calls, wanted: Wanted, measure: Callable[[], Statistics]
+    ) -> Statistics:
+        graph = [op.kind for op in model.ops()], [(t.name, t.shape) for t in model.tensors()]
+        samples = [(key, list(subset.indices)) for key, subset in calls.items()]
+        recipe = self.recipe
+        settings = graph, samples, wanted, recipe.preprocess, recipe.signature, recipe.inputs
         path = cache_file(self.folder, "statistics", self.inputs, settings)
         with suppress(FileNotFoundError):
             return decode(path.read_bytes(), model)

@@ -176,6 +176,9 @@ class Reference(ExitStack):
         errors = []
         for position, tensor in enumerate(ours.subgraph.outputs):
             signal, noise, agreed, float_class, found_class = table[:, position].T
+            if np.isnan(signal).all():
+                raise _no_numbers(ours.output_names[position])
+            signal = np.nan_to_num(signal)
             error = OutputError(
                 ours.key, ours.output_names[position], ends.outputs[read[position]], signal, noise
             )
@@ -208,6 +211,14 @@ def source_does_not_run(error: RunError) -> InputError:
     )
 
 
+def _no_numbers(output: str) -> InputError:
+    return InputError(
+        "model_does_not_run",
+        f"The float model's output {output} is infinite or not a number on every sample, so no "
+        "file can be checked against it. Give data that suits the model, scaled as in training.",
+    )
+
+
 def to_stored(values: Array, tensor: Tensor) -> Array:
     if tensor.grid and values.dtype == np.float32:
         return tensor.grid.encode(values)
@@ -235,6 +246,8 @@ def _compare(expected: Array, found: Array) -> tuple[float, ...]:
     if expected.dtype.kind not in "fiub":
         return 1.0, float(not np.array_equal(expected, found)), 0, 0, 0
     finite = np.isfinite(expected)
+    if expected.size and not finite.any():
+        return np.nan, 0, 1, -1, -1
     wanted = np.where(finite, expected, 0).astype(np.float64)
     signal = float(np.vdot(wanted, wanted))
     if found.size != expected.size or not expected.size:

@@ -7,7 +7,7 @@ multiplicative update find its least in a few rounds.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -19,7 +19,7 @@ from quant.grid import Array, along
 from quant.improve.channels import PINNED, Absorber, Channels
 from quant.improve.tails import Profile
 from quant.plan import Plan, Step
-from quant.rules import clamp_of, constant_filter, rounds
+from quant.rules import clamp_of, constant_filter, rounds, shared_filters
 
 _NORM = 16
 _ROUNDS = 12
@@ -62,16 +62,6 @@ class _Term:
             self.weights @ widths**2 * noise,
         )
         return (wider, finer) if self.power > 0 else (finer, wider)
-
-
-def shared_filters(model: Model) -> set[Tensor]:
-    """Filters that several ops read. A changed copy for each would multiply the file's size."""
-    filters = [op.input(1) for op in model.ops() if constant_filter(op)]
-    filters += [
-        op.input(0) for op in model.ops() if op.kind == "GATHER" and op.input(0).is_constant
-    ]
-    uses = Counter(id(tensor.data) for tensor in filters)
-    return {tensor for tensor in filters if uses[id(tensor.data)] > 1}
 
 
 def free_channels(model: Model) -> list[Channels]:

@@ -15,6 +15,7 @@ from quant.passes.variables import freeze_variables
 from quant.passes.wiring import check_wiring
 from quant.recipe import Recipe
 from quant.report import Finding
+from quant.rules import shared_filters
 
 
 def clean(model: Model, recipe: Recipe, has_data: bool = True) -> tuple[Model, list[Finding]]:
@@ -33,6 +34,6 @@ def clean(model: Model, recipe: Recipe, has_data: bool = True) -> tuple[Model, l
         pack_rows(subgraph)
         fuse_activations(subgraph)
         fold_padding(subgraph)
-        fold_scalars(subgraph)
+        fold_scalars(subgraph, shared_filters(model))
         expand(subgraph, with_channel_clips)
     return model, findings

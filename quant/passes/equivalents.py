@@ -9,7 +9,7 @@ import numpy as np
 from quant.edit import Chain
 from quant.graph import Op, Subgraph, Tensor
 from quant.passes.substitute import is_static
-from quant.rules import clamp_of, fused_activation, real_operands, scale_rule
+from quant.rules import clamp_of, fused_activation, scale_rule
 from quant.tflite.schema import SAME, options
 
 _UNSIGNED = ("ABS", "EXP", "SQRT", "RSQRT", "SQUARE", "SQUARED_DIFFERENCE", "LOGISTIC", "SOFTMAX")
@@ -131,6 +131,10 @@ def as_live_product(op: Op) -> list[Op] | None:
     return chain.finish()
 
 
+def _value_operands(op: Op) -> list[Tensor]:
+    return [t for t in op.operands if op.outputs and t.dtype == op.output.dtype]
+
+
 def reciprocals(subgraph: Subgraph) -> Callable[[Op], list[Op] | None]:
     """A rule for DIV, whose integer kernel saturates on the smallest quotients.
 
@@ -145,12 +149,14 @@ def reciprocals(subgraph: Subgraph) -> Callable[[Op], list[Op] | None]:
 
     if any(op.kind == "DIV" for op in subgraph.ops):
         for op in subgraph.ops:
-            operands = op.operands if op.kind == "CAST" else real_operands(op)
+            operands = op.operands if op.kind == "CAST" else _value_operands(op)
             squares = op.kind == "MUL" and op.input(0) is op.input(1)
             floored = clamp_of(op)[0] >= 0 or (
                 op.kind == "MAXIMUM" and any(map(is_unsigned, operands))
             )
             keeps = op.kind in _KEEP_SIGN or scale_rule(op) in ("move", "same")
+            # A cast to a narrower integer type wraps around.
+            keeps &= bool(operands) and (op.kind != "CAST" or op.output.is_float)
             if (
                 op.kind in _UNSIGNED
                 or squares

@@ -10,7 +10,7 @@ from quant.passes import equivalents, substitute
 from quant.passes.devices import fit_device
 from quant.passes.layer_norm import rewrite_norms
 from quant.recipe import Recipe
-from quant.rules import RULES
+from quant.rules import RULES, shared_filters
 from quant.targets import Target
 
 Rule = Callable[[Op], list[Op] | None]
@@ -49,7 +49,7 @@ def best_forms(model: Model, recipe: Recipe, target: Target) -> Model:
             expand(subgraph, where_it_runs(rule))
         if dtype == "int8" and recipe.effort != "fast" and not trained:
             substitute.open_swish_gates(subgraph)
-            rewrite_norms(subgraph, lambda op: target.runs(op, dtype))
+            rewrite_norms(subgraph, shared_filters(model), lambda op: target.runs(op, dtype))
         expand(subgraph, where_it_runs(equivalents.reciprocals(subgraph)))
         if target.is_device:
             fit_device(subgraph, recipe, target, dtype)

@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from quant.edit import prune, sole_consumers, with_options
-from quant.graph import Op, Subgraph
+from quant.graph import Op, Subgraph, Tensor
 from quant.rules import constant_filter, fused_activation, scalar_operand
 from quant.tflite import schema
 
 _FUSED_CODES = {"RELU": schema.RELU, "RELU6": schema.RELU6, "RELU_N1_TO_1": schema.RELU_N1_TO_1}
 _FUSING = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV", "ADD", "SUB", "MUL")
-_LINEAR_IN_FIRST = ("RESHAPE", "TRANSPOSE", "BATCH_MATMUL", "MEAN", "SUM")
+_REARRANGING = ("RESHAPE", "TRANSPOSE")
+_LINEAR_IN_FIRST = (*_REARRANGING, "BATCH_MATMUL", "MEAN", "SUM")
 
 
 def fuse_activations(subgraph: Subgraph) -> None:
@@ -61,7 +62,7 @@ def same_padding(op: Op, shape: tuple[int, ...]) -> list[list[int]]:
     return amounts
 
 
-def fold_scalars(subgraph: Subgraph) -> None:
+def fold_scalars(subgraph: Subgraph, shared: set[Tensor]) -> None:
     """Move a multiplication by a positive number up into the filter that feeds it."""
     sole, producers = sole_consumers(subgraph), subgraph.producers()
     folded = set()
@@ -69,15 +70,16 @@ def fold_scalars(subgraph: Subgraph) -> None:
         found = scalar_operand(op) if op.kind == "MUL" and not fused_activation(op) else None
         if not found or not 0 < found[1] < np.inf:
             continue
-        tensor, factor = found
+        (tensor, factor), mixed = found, False
         while tensor in sole and tensor in producers and not constant_filter(producers[tensor]):
             if producers[tensor].kind not in _LINEAR_IN_FIRST:
                 break
             if producers[tensor].operands.count(producers[tensor].input(0)) > 1:
                 break
+            mixed |= producers[tensor].kind not in _REARRANGING
             tensor = producers[tensor].input(0)
         owner = producers.get(tensor) if tensor in sole else None
-        if owner is None or not _takes_factor(owner, factor):
+        if owner is None or not _takes_factor(owner, factor, mixed) or shared & {*owner.operands}:
             continue
         owner.inputs = [
             replace(t, data=t.values * np.float32(factor))
@@ -95,10 +97,10 @@ def fold_scalars(subgraph: Subgraph) -> None:
     subgraph.ops = [op for op in subgraph.ops if op not in folded]
 
 
-def _takes_factor(op: Op, factor: float) -> bool:
+def _takes_factor(op: Op, factor: float, mixed: bool) -> bool:
     filter = constant_filter(op)
     if filter is None or op.input(filter.source).is_constant or any(t.trained for t in op.operands):
         return False
     if fused_activation(op) == schema.RELU6:
-        return abs(factor * 6 - 1) < 1e-5
+        return abs(factor * 6 - 1) < 1e-5 and not mixed  # the clip moves to the MUL's place
     return fused_activation(op) in (schema.NO_ACTIVATION, schema.RELU)

@@ -108,7 +108,7 @@ def _close(terms: Polynomial, form: Polynomial, ignored: tuple[int, ...] | None 
     return same_terms and all(np.allclose(terms[key], form[key], 1e-5, 0) for key in form)
 
 
-def rewrite_norms(subgraph: Subgraph, runs: Callable[[Op], bool]) -> None:
+def rewrite_norms(subgraph: Subgraph, shared: set[Tensor], runs: Callable[[Op], bool]) -> None:
     """`runs` tells whether the target takes an op."""
     readers, places = subgraph.consumers(), {op: place for place, op in enumerate(subgraph.ops)}
     found: dict[Tensor, tuple[_Norm, Array, Array]] = {}
@@ -152,7 +152,7 @@ def rewrite_norms(subgraph: Subgraph, runs: Callable[[Op], bool]) -> None:
 
     if found:
         expand(subgraph, rule)
-        _read_units_directly(subgraph, found, units)
+        _read_units_directly(subgraph, found, units, shared)
 
 
 def _constant(tensor: Tensor, source: Tensor) -> Polynomial:
@@ -196,7 +196,10 @@ def _unit_vectors(chain: Chain, norm: _Norm) -> Tensor:
 
 
 def _read_units_directly(
-    subgraph: Subgraph, found: dict[Tensor, tuple[_Norm, Array, Array]], units: dict[Tensor, Tensor]
+    subgraph: Subgraph,
+    found: dict[Tensor, tuple[_Norm, Array, Array]],
+    units: dict[Tensor, Tensor],
+    shared: set[Tensor],
 ) -> None:
     """A dense layer takes the gain and the offset into its own weights."""
     for op in subgraph.ops:
@@ -204,7 +207,7 @@ def _read_units_directly(
             continue
         (norm, gain, offset), weights, bias = found[op.input(0)], op.input(1), op.optional_input(2)
         width = norm.source.shape[-1]
-        if weights.trained or weights.shape[1] != width:
+        if weights.trained or weights in shared or weights.shape[1] != width:
             continue
         shift = weights.values @ np.broadcast_to(offset, width).astype(np.float32)
         op.inputs = [

@@ -97,7 +97,7 @@ def compare(folder):
     return handle(request, lambda stage, fraction: None)
 
 
-def convert(folder, model, data=None, *, calibrate=True, **recipe):
+def convert(folder, model, data=None, *, calibrate=True, cache=None, **recipe):
     """Quantize at effort fast, unless the recipe says otherwise."""
     source = model if isinstance(model, bytes) else serialize(model)
     data = data or normal_data(read(source))
@@ -108,6 +108,7 @@ def convert(folder, model, data=None, *, calibrate=True, **recipe):
         output=str(folder / "result.tflite"),
         data=str(folder / "data.npz") if calibrate else None,
         recipe=parse_recipe({"effort": EFFORT} | recipe),
+        cache_dir=cache and str(cache),
         threads=1,
     )
     report = handle(request, lambda stage, fraction: None)

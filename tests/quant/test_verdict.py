@@ -3,7 +3,10 @@ import pytest
 
 from quant.check.measure import OutputError
 from quant.check.verdict import is_degraded
+from quant.errors import InputError
 from quant.graph import Tensor
+from tests.builder import Builder
+from tests.quant.jobs import convert
 
 
 @pytest.mark.parametrize(
@@ -26,3 +29,11 @@ def test_the_line_for_degraded(decibels, agreed, samples, bounded, degraded):
     output.bounded = bounded
     output.agreed = None if agreed is None else np.arange(samples) < agreed
     assert is_degraded(output) == degraded
+
+
+@pytest.mark.parametrize("scheme", ["w8a8", "dynamic"])
+def test_a_source_that_gives_no_numbers_is_refused(scheme, tmp_path):
+    net = Builder()
+    negative = net.binary("SUB", net.constant(-1.0), net.op("ABS", [net.input([1, 8])]))
+    with pytest.raises(InputError, match="not a number on every sample"):
+        convert(tmp_path, net.model(net.dense(net.op("LOG", [negative]), 4)), scheme=scheme)

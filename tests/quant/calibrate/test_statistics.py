@@ -3,21 +3,22 @@ import pytest
 
 from quant import quantizer
 from quant.calibrate import store
-from quant.calibrate.statistics import calibrate
+from quant.calibrate.statistics import Wanted, calibrate
 from quant.data import Samples
 from quant.engine import handle
-from quant.recipe import Activations, Preprocess, Recipe
+from quant.recipe import Preprocess, Recipe
 from quant.requests import Quantize
 from quant.runtime import running
 from quant.workload import Subset
 from tests.builder import small_classifier, write_case
-from tests.quant.jobs import normal_data
+from tests.quant.constructs.flow import FlowBuilder, recurrent_layer
+from tests.quant.jobs import convert, normal_data
 from tests.quant.networks import random_conv_net
 
 
 def measure(model, data):
     calls = {"serving_default": Subset(Samples(len(data), lambda index: [data[index]]))}
-    return calibrate(model, calls, Recipe(activations=Activations(method="mse")), 2, lambda _: None)
+    return calibrate(model, calls, Wanted(histograms=True), 2, lambda _: None)
 
 
 def test_extremes_from_the_graph_equal_those_of_the_values():
@@ -74,3 +75,12 @@ def test_a_second_job_reuses_statistics_unless_its_data_differs(tmp_path, monkey
 def test_the_bytes_do_not_depend_on_the_thread_count(tmp_path, effort):
     write_case(tmp_path, random_conv_net(5), samples=24)
     assert len({quantize(tmp_path, Recipe(effort=effort), threads=count) for count in (1, 3)}) == 1
+
+
+def test_a_job_that_measured_less_does_not_stand_in_for_one_that_needs_more(tmp_path):
+    net = FlowBuilder()
+    model = net.model(recurrent_layer(net, net.input([140, 1, 4]))[-1])
+    same = {"cache": tmp_path / "cache", "effort": "balanced"}
+    fresh = convert(tmp_path, model, scheme="w8a8", effort="balanced")
+    convert(tmp_path, model, scheme="dynamic", **same)
+    assert convert(tmp_path, model, scheme="w8a8", **same).content == fresh.content

@@ -5,7 +5,8 @@ from quant.passes import clean
 from quant.passes.forms import best_forms
 from quant.recipe import Recipe
 from quant.targets import TARGETS
-from quant.tflite.schema import VALID
+from quant.tflite.schema import VALID, options
+from quant.tflite.writer import serialize
 from tests.builder import Builder
 from tests.quant.networks import float_outputs, layer_norm, random_conv_net
 
@@ -78,3 +79,37 @@ def test_a_scalar_is_not_folded_into_a_filter_that_others_read():
     dense = net.dense(net.input([1, 6]), 4)
     model = net.model(net.binary("MUL", dense, net.constant(3.0)), net.op("TANH", [dense]))
     assert_same_function(model, rewritten(model))
+
+
+@pytest.mark.parametrize("between", ["MEAN", "SUM", "BATCH_MATMUL", "RESHAPE"])
+def test_a_clip_does_not_move_past_an_op_that_mixes_values(between):
+    net = Builder()
+    clipped = net.conv(net.input([1, 4, 4, 3]), 4, activation=3)
+    if between == "BATCH_MATMUL":
+        mixed = net.op(between, [clipped, net.input([1, 4, 4, 4], "y")])
+    elif between == "RESHAPE":
+        mixed = net.reshape(clipped, (16, 4))
+    else:
+        mixed = net.op(between, [clipped, [1, 2]], (1, 4), options("Reducer"))
+    model = net.model(net.binary("MUL", mixed, net.constant(1 / 6)))
+    assert_same_function(model, rewritten(model), spread=5)
+
+
+def test_integers_may_be_negative_divisors():
+    net = Builder()
+    x, counts = net.input([2, 3]), net.input([6], "counts", "int32")
+    divisor = net.op("CAST", [net.op("RESHAPE", [counts, [2, 3]], (2, 3), dtype="int32")])
+    model = net.model(net.binary("DIV", x, divisor))
+    inputs = [np.ones((2, 3), np.float32), np.int32([-3, -2, -1, 1, 2, 4])]
+    np.testing.assert_allclose(float_outputs(rewritten(model), inputs), 1 / inputs[1], rtol=1e-5)
+
+
+@pytest.mark.parametrize("scheme", ["dynamic", "w8a8"])
+def test_a_tied_table_is_not_copied(scheme):
+    net = Builder()
+    table = net.weights(500, 64)
+    rows = net.op("EMBEDDING_LOOKUP", [net.input([4], "ids", "int32"), table], (4, 64))
+    normed = layer_norm(net, net.binary("MUL", rows, net.constant(8.0)), "rms")
+    model, recipe = net.model(net.dense(normed, 500, weights=table)), Recipe(scheme=scheme)
+    result = best_forms(clean(model, recipe)[0], recipe, TARGETS["litert"])
+    assert len(serialize(result)) < 1.2 * len(serialize(model))
