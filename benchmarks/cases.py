@@ -23,7 +23,7 @@ from PIL import Image
 
 from benchmarks.metrics import CLASSIFYING, METRICS
 from benchmarks.runtime import Runner, float_ops, sqnr_db
-from quant.grid import Array
+from quant.ir.grid import Array
 
 TRUTH_KEYS = ("y", "box", "mask")
 

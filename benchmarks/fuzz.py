@@ -23,15 +23,15 @@ from PIL import Image
 
 with atheris.instrument_imports(include=["quant"]):
     import quant.data.table_matching  # noqa: F401 - it would load later, with no instruments
+    from quant.api.errors import InputError
+    from quant.api.recipe import Preprocess, Recipe
+    from quant.backends.litert.reader import read
+    from quant.backends.litert.schema import options
+    from quant.backends.litert.writer import serialize
     from quant.data import describe, open_samples, synthetic_samples
     from quant.data.findings import data_findings
     from quant.data.metadata import stated_preprocess
-    from quant.errors import InputError
-    from quant.graph import Model, Op, Signature, Subgraph, Tensor
-    from quant.recipe import Preprocess, Recipe
-    from quant.tflite.reader import read
-    from quant.tflite.schema import options
-    from quant.tflite.writer import serialize
+    from quant.ir.graph import Model, Op, Signature, Subgraph, Tensor
 
 TARGETS = ("tflite", "arrays", "archives", "images", "csv")
 MAX_INPUT_BYTES = 12_000

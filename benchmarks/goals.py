@@ -16,7 +16,7 @@ from benchmarks.cases import Case, Score, prepared_cases, score
 from benchmarks.peers import THREADS
 from benchmarks.tables import print_table, save
 from benchmarks.tools import run_command
-from quant.recipe import Effort
+from quant.api.recipe import Effort
 
 SLACK = {"min_sqnr_db": 1.0, "min_agreement": 0.02, "max_bytes": 0.0}
 AGREEMENTS = (0.9, 0.95, 0.99)

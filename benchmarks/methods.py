@@ -12,15 +12,15 @@ from statistics import fmean
 from benchmarks.cases import Case, prepared_cases
 from benchmarks.peers import THREADS
 from benchmarks.tables import print_table
-from quant.check.measure import Reference
+from quant.api.recipe import Recipe
+from quant.data.workload import open_workload
+from quant.evaluate.measure import Reference
 from quant.importers import load
-from quant.job import HELD_SHARE
-from quant.passes import clean
-from quant.quantizer import Quantizer
-from quant.recipe import Recipe
+from quant.passes.canonicalize import clean
+from quant.pipeline import HELD_SHARE
 from quant.search.attempts import Attempts
-from quant.stages import Stages
-from quant.workload import open_workload
+from quant.search.quantizer import Quantizer
+from quant.system.stages import Stages
 
 STEPS = ["rewrites and min/max", "+ ranges", "+ equalization", "+ refitting"]
 

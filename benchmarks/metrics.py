@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from quant.grid import Array
+from quant.ir.grid import Array
 
 FACE_PIXELS = 128
 FACE_GRIDS = ((16, 2), (8, 6))  # cells to a side, and anchors to a cell

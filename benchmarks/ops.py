@@ -16,10 +16,10 @@ from benchmarks.processes import Failure
 from benchmarks.runtime import float_ops
 from benchmarks.tables import print_table, save
 from benchmarks.tools import Recipe, run_command
+from quant.api.recipe import Effort, Scheme
+from quant.backends.litert.reader import read_file
 from quant.data import synthetic_samples
 from quant.data.spool import spool
-from quant.recipe import Effort, Scheme
-from quant.tflite.reader import read_file
 
 ENOUGH_DB = 25
 

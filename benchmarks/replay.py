@@ -22,10 +22,10 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.cases import Case, prepared_cases
+from quant.api.errors import FewbitsError
+from quant.api.recipe import Recipe, Scheme, TargetName
+from quant.api.requests import Quantize
 from quant.engine import handle
-from quant.errors import FewbitsError
-from quant.recipe import Recipe, Scheme, TargetName
-from quant.requests import Quantize
 
 SAMPLES = 12
 
@@ -56,7 +56,7 @@ def main() -> int:
     recorded = json.loads(arguments.record.read_text()) if arguments.record.exists() else {}
     found: dict[str, str] = {}
     # The devices' own tools take most of the time, and change no byte.
-    no_tools = mock.patch("quant.targets.judge.tool_of", return_value=("", None))
+    no_tools = mock.patch("quant.check.devices.tool_of", return_value=("", None))
     with no_tools, tempfile.TemporaryDirectory() as folder:
         for case in prepared_cases(arguments.work, arguments.case):
             found.update(digests(case, Path(folder)))

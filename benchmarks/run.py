@@ -22,7 +22,7 @@ from benchmarks.cases import Case, Score, prepared_cases, score
 from benchmarks.processes import Cost, Failure, median
 from benchmarks.runtime import Runner, runs_without_xnnpack
 from benchmarks.tables import print_table, save
-from quant.recipe import Effort, Scheme, TargetName
+from quant.api.recipe import Effort, Scheme, TargetName
 
 TOOLS = ("fewbits", "tensorflow", "litert-quantizer", "floor")
 Interface = Callable[[Path, Path, tools.Recipe, Path], tuple[Cost, Any]]

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from quant.grid import Array
-from quant.tflite.reader import read_file
+from quant.backends.litert.reader import read_file
+from quant.ir.grid import Array
 
 Ends = list[dict[str, Any]]  # the interpreter's details of inputs or of outputs
 

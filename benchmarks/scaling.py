@@ -23,13 +23,13 @@ from benchmarks.cases import Case
 from benchmarks.processes import FEWBITS, Cost, median, run
 from benchmarks.tables import print_table, save
 from benchmarks.tools import Recipe, run_command
+from quant.api.recipe import Effort
+from quant.backends.litert.reader import read_file
+from quant.backends.litert.schema import RELU, options
+from quant.backends.litert.writer import write
 from quant.data import synthetic_samples
 from quant.data.spool import spool
-from quant.graph import Model, Op, Subgraph, Tensor
-from quant.recipe import Effort
-from quant.tflite.reader import read_file
-from quant.tflite.schema import RELU, options
-from quant.tflite.writer import write
+from quant.ir.graph import Model, Op, Subgraph, Tensor
 
 IMAGE = (1, 64, 64, 3)
 

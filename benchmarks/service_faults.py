@@ -25,9 +25,9 @@ import tenacity
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.service_stacks import add_stack_argument, backing
-from tests.builder import write_case
-from tests.caller import Caller
-from tests.servers import Service, Worker
+from testkit.builder import write_case
+from testkit.caller import Caller
+from testkit.servers import Service, Worker
 
 RECIPES = [
     {"scheme": "w8a8", "effort": "fast"},

@@ -22,9 +22,9 @@ from sqlalchemy import insert, select
 from benchmarks.service_stacks import add_stack_argument, backing
 from service.storage.database import Database
 from service.storage.tables import JobRow, new_id
-from tests.builder import write_case
-from tests.caller import Caller
-from tests.servers import Service
+from testkit.builder import write_case
+from testkit.caller import Caller
+from testkit.servers import Service
 
 PAGE = 20
 POLL_SECONDS = 0.25

@@ -14,9 +14,9 @@ from typing import Any
 import psutil
 
 from benchmarks.service_stacks import backing
-from tests.builder import Builder, write_case
-from tests.caller import Caller
-from tests.servers import Service, Worker
+from testkit.builder import Builder, write_case
+from testkit.caller import Caller
+from testkit.servers import Service, Worker
 
 
 def convolutions() -> Any:

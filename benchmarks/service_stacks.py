@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tests.servers import S3, Postgres, Redis
+from testkit.servers import S3, Postgres, Redis
 
 STACKS = ("sqlite", "postgres")
 

@@ -15,9 +15,9 @@ import numpy as np
 import psutil
 
 from benchmarks.service_stacks import add_stack_argument, backing
-from tests.builder import write_case
-from tests.caller import Caller
-from tests.servers import Service
+from testkit.builder import write_case
+from testkit.caller import Caller
+from testkit.servers import Service
 
 
 def run(stack: str, megabytes: int) -> bool:

@@ -20,15 +20,15 @@ import numpy as np
 
 from benchmarks.cases import prepared_cases
 from benchmarks.tables import print_table
+from quant.api.errors import FewbitsError
+from quant.api.recipe import parse_recipe
+from quant.api.report import Report
+from quant.api.requests import Quantize
+from quant.backends import TARGETS
+from quant.backends.litert.reader import read_file
+from quant.check.devices import judge_unseen, table_refusals
 from quant.data import synthetic_samples
 from quant.engine import handle
-from quant.errors import FewbitsError
-from quant.recipe import parse_recipe
-from quant.report import Report
-from quant.requests import Quantize
-from quant.targets import TARGETS
-from quant.targets.judge import judge_unseen, table_refusals
-from quant.tflite.reader import read_file
 
 DEVICES = [name for name, target in TARGETS.items() if target.is_device]
 SMALL_CASES = ["resnet8", "vww_96", "kws", "wakeword"]

@@ -19,9 +19,9 @@ import numpy as np
 
 from benchmarks.cases import Case
 from benchmarks.processes import FEWBITS, Cost, Failure, run, watching
-from quant.graph import Signature
-from quant.tflite.reader import read_file
-from quant.tflite.writer import serialize
+from quant.backends.litert.reader import read_file
+from quant.backends.litert.writer import serialize
+from quant.ir.graph import Signature
 
 DEGRADED = 3  # the exit status when a file is written but its verdict is not ok
 _LIBRARY_SCRIPT = """

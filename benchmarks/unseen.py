@@ -21,7 +21,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
 from benchmarks.cases import Case, prepare
-from quant.grid import Array
+from quant.ir.grid import Array
 
 Weights = dict[str, Array]
 IMAGENET_SCALING = {"scale": 1 / 255, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}

@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from fewbits.client import Client
     from fewbits.library import compare, inspect, quantize
     from fewbits.result import QualityWarning, Result
-    from quant.errors import FewbitsError, InputError
-    from quant.recipe import Recipe
-    from quant.report import Comparison, Finding, ModelSummary, Report
+    from quant.api.errors import FewbitsError, InputError
+    from quant.api.recipe import Recipe
+    from quant.api.report import Comparison, Finding, ModelSummary, Report
     from service.schemas import Dataset, Job, Model
 
 __version__ = "0.1.0"
@@ -39,9 +39,9 @@ _HOMES = {
     "fewbits.client": ("Client",),
     "fewbits.library": ("compare", "inspect", "quantize"),
     "fewbits.result": ("QualityWarning", "Result"),
-    "quant.errors": ("FewbitsError", "InputError"),
-    "quant.recipe": ("Recipe",),
-    "quant.report": ("Comparison", "Finding", "ModelSummary", "Report"),
+    "quant.api.errors": ("FewbitsError", "InputError"),
+    "quant.api.recipe": ("Recipe",),
+    "quant.api.report": ("Comparison", "Finding", "ModelSummary", "Report"),
     "service.schemas": ("Dataset", "Job", "Model"),
 }
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import fewbits
 from fewbits.terminal import warn
-from quant.errors import FewbitsError, InputError
+from quant.api.errors import FewbitsError, InputError
 
 COMMANDS = {
     "quantize": "make a checked integer .tflite from a model",

@@ -22,9 +22,9 @@ from fewbits.recipes import RecipeKeywords, RecipeLike, recipe_fields
 from fewbits.result import Result
 from fewbits.staging import DataLike, ModelLike, Stage, unicode_name
 from fewbits.transport import Transport, recipe_field
-from quant.errors import FewbitsError, InputError
-from quant.report import Report
-from quant.requests import Progress
+from quant.api.errors import FewbitsError, InputError
+from quant.api.report import Report
+from quant.api.requests import Progress
 from service.schemas import ACTIVE, Dataset, Job, JobRequest, Model, Page, Status, Summary
 
 DEFAULT_URL = "http://127.0.0.1:8000"

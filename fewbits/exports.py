@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from fewbits.files import check_outputs, write
 from fewbits.terminal import say
-from quant.errors import InputError
+from quant.api.errors import InputError
 
 if TYPE_CHECKING:
-    from quant.report import Report
+    from quant.api.report import Report
 
 NOT_OK = 3
 
@@ -48,7 +48,7 @@ def finish(args: argparse.Namespace, report: Report, title: str) -> int:
     for path in args.report:
         write(path, _render(report, title, path.suffix.lower()))
     if args.c_array:
-        from quant.targets.c_array import write_files
+        from quant.backends.c_array import write_files
 
         write_files(args.output, args.c_array)
     print_comparison(report)

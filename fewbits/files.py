@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
-from quant.errors import InputError
+from quant.api.errors import InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

@@ -12,11 +12,11 @@ from fewbits.files import PathLike, check_outputs
 from fewbits.recipes import RecipeKeywords, RecipeLike, recipe_fields
 from fewbits.result import Result
 from fewbits.staging import DataLike, ModelLike, Stage
-from quant.child import run
-from quant.recipe import TargetName, parse_recipe
-from quant.report import Comparison, ModelSummary
-from quant.requests import Compare, InspectModel, Progress, Quantize
-from quant.spawn import Child, Launcher
+from quant.api.recipe import TargetName, parse_recipe
+from quant.api.report import Comparison, ModelSummary
+from quant.api.requests import Compare, InspectModel, Progress, Quantize
+from quant.process.child import run
+from quant.process.spawn import Child, Launcher
 
 
 def quantize(

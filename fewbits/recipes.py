@@ -12,8 +12,16 @@ from typing import Any, TypeAlias, TypedDict
 
 import msgspec
 
-from quant.errors import InputError
-from quant.recipe import MAX_RECIPE_BYTES, Effort, IoType, Recipe, Scheme, TargetName, parse_recipe
+from quant.api.errors import InputError
+from quant.api.recipe import (
+    MAX_RECIPE_BYTES,
+    Effort,
+    IoType,
+    Recipe,
+    Scheme,
+    TargetName,
+    parse_recipe,
+)
 
 RecipeLike: TypeAlias = Recipe | Mapping[str, Any] | str | os.PathLike[str] | None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from dataclasses import dataclass
 
-from quant.report import Report
+from quant.api.report import Report
 
 
 class QualityWarning(UserWarning):

@@ -14,8 +14,8 @@ from typing import Any, Protocol, TypeAlias
 
 from fewbits.files import PathLike, existing
 from fewbits.namesakes import own_packages
-from quant.archives import check_limits, files_below
-from quant.errors import InputError
+from quant.api.errors import InputError
+from quant.system.archives import check_limits, files_below
 
 
 class KerasModel(Protocol):

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from fewbits.terminal import columns, plain, say
-from quant.report import Comparison, Finding, ModelSummary, Output, Port, Report, TargetFit
+from quant.api.report import Comparison, Finding, ModelSummary, Output, Port, Report, TargetFit
 
 MAX_ROWS = 8
 WIDTH = 100

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
-    from quant.requests import Progress
+    from quant.api.requests import Progress
 
 BAR_FORMAT = "{desc:<10} {percentage:3.0f}% {bar} {elapsed}"
 BAR_WIDTH = 60

@@ -9,7 +9,7 @@ import httpx2
 import msgspec
 import tenacity
 
-from quant.errors import FewbitsError, InputError
+from quant.api.errors import FewbitsError, InputError
 from service.schemas import Problem
 
 Answer = TypeVar("Answer")

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from quant.api.report import Comparison, DataSummary, ModelSummary, Report
+from quant.api.requests import Compare, InspectData, InspectModel, Progress, Quantize, Request
 from quant.data import describe
 from quant.inspection import compare, inspect_model
-from quant.job import quantize
-from quant.report import Comparison, DataSummary, ModelSummary, Report
-from quant.requests import Compare, InspectData, InspectModel, Progress, Quantize, Request
+from quant.pipeline import quantize
 
 
 def handle(

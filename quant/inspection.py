@@ -5,32 +5,32 @@ from __future__ import annotations
 from collections import Counter
 from pathlib import Path
 
-from quant.calibrate.statistics import Wanted, calibrate, visible_in
+from quant.analysis.budget import BUDGETS
+from quant.analysis.statistics import Wanted, calibrate, visible_in
+from quant.analysis.tails import measure_profiles
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe
+from quant.api.report import Comparison, Finding, Layer, ModelSummary, Size, TargetFit
+from quant.api.requests import Compare, InspectModel, Progress
+from quant.backends import TARGETS, Target
+from quant.backends.litert.reader import read_file
+from quant.backends.litert.runtime import RunError
 from quant.check.contract import violations
-from quant.check.measure import Measurement, Reference
-from quant.check.verdict import comparison, ports
-from quant.diagnose import diagnose
-from quant.diagnose.causes import mask_constants
-from quant.diagnose.foreign import as_planned, saturated_biases
-from quant.errors import InputError
-from quant.graph import Model
+from quant.data.workload import Calls, open_workload
+from quant.evaluate.diagnosis import diagnose
+from quant.evaluate.diagnosis.causes import mask_constants
+from quant.evaluate.diagnosis.foreign import as_planned, saturated_biases
+from quant.evaluate.measure import Measurement, Reference
+from quant.evaluate.verdict import comparison, ports
 from quant.importers import load
 from quant.importers.formats import identify
-from quant.improve.budget import BUDGETS
-from quant.improve.ranges import input_lattices
-from quant.improve.tails import measure_profiles
-from quant.parallel import available_cores
-from quant.passes.shapes import sized_like
-from quant.passes.specialize import specialized
-from quant.recipe import Recipe
-from quant.report import Comparison, Finding, Layer, ModelSummary, Size, TargetFit
-from quant.requests import Compare, InspectModel, Progress
-from quant.resolve import is_integer
-from quant.runtime import RunError
-from quant.stages import Stages
-from quant.targets import TARGETS, Target
-from quant.tflite.reader import read_file
-from quant.workload import Calls, open_workload
+from quant.ir.graph import Model
+from quant.methods.clip.ranges import input_lattices
+from quant.passes.canonicalize.input_shapes import sized_like
+from quant.passes.canonicalize.specialize import specialized
+from quant.plan.resolve import is_integer
+from quant.system.parallel import available_cores
+from quant.system.stages import Stages
 
 _DIAGNOSED_SAMPLES = 64
 
@@ -67,7 +67,7 @@ def _target_fit(file: Path | None, model: Model, target: Target) -> tuple[Target
     if not target.is_device:
         refusals = violations(model)
         return TargetFit(target=target.name, accepted=not refusals, refusals=refusals), []
-    from quant.targets.judge import judge_unseen
+    from quant.check.devices import judge_unseen
 
     judgement = judge_unseen(file, model, target)
     return judgement.fit, judgement.findings

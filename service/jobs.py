@@ -9,9 +9,9 @@ import msgspec
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from quant.errors import FewbitsError, InputError
-from quant.recipe import parse_recipe
-from quant.report import Verdict
+from quant.api.errors import FewbitsError, InputError
+from quant.api.recipe import parse_recipe
+from quant.api.report import Verdict
 from service import leases, uploads
 from service.keys import lock_project
 from service.rows import as_document, not_found

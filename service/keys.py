@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from sqlalchemy import select, text
 from sqlalchemy.orm import Session
 
-from quant.errors import InputError
+from quant.api.errors import InputError
 from service.storage.tables import KeyRow, Now, ProjectRow, new_id
 
 # A service with no keys works in this project, so a first key for it sees the earlier work.

@@ -14,7 +14,7 @@ import msgspec
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from quant.errors import FewbitsError, InputError
+from quant.api.errors import FewbitsError, InputError
 from service import metrics, results
 from service.logs import log
 from service.schemas import Failure, Status

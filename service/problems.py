@@ -7,7 +7,7 @@ import sqlite3
 
 import sqlalchemy.exc
 
-from quant.errors import FewbitsError
+from quant.api.errors import FewbitsError
 
 # Code -> HTTP status and meaning. The OpenAPI document is made from this table.
 PROBLEMS = {

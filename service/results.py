@@ -11,8 +11,8 @@ import msgspec
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
-from quant.errors import FewbitsError
-from quant.report import Report
+from quant.api.errors import FewbitsError
+from quant.api.report import Report
 from service.storage.database import Database
 from service.storage.tables import Base, ChunkRow, StatisticRow
 

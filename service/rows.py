@@ -10,7 +10,7 @@ import msgspec
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from quant.errors import FewbitsError
+from quant.api.errors import FewbitsError
 from service.schemas import Page
 from service.storage.tables import WorkRow
 

@@ -8,7 +8,14 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 import msgspec
 from msgspec import Meta
 
-from quant.report import ArraySummary, DataSummary, ModelSummary, Port, TensorStatistics, Verdict
+from quant.api.report import (
+    ArraySummary,
+    DataSummary,
+    ModelSummary,
+    Port,
+    TensorStatistics,
+    Verdict,
+)
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 ACTIVE: tuple[Status, ...] = ("queued", "running")

@@ -13,7 +13,7 @@ import pydantic
 from pydantic import ByteSize, Field, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from quant.errors import InputError
+from quant.api.errors import InputError
 
 Names = Annotated[
     list[str],

@@ -7,7 +7,7 @@ import io
 from collections.abc import Iterable
 from typing import Any
 
-from quant.report import TensorStatistics
+from quant.api.report import TensorStatistics
 
 COLUMNS = (
     *("name", "kind", "shape", "min", "max", "type", "num_bits", "axis", "channels"),

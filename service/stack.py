@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from sqlalchemy.orm import Session
 
-from quant.errors import FewbitsError
+from quant.api.errors import FewbitsError
 from service.broker import INSPECT_UPLOADS, RUN_JOBS, create_celery, wake_workers
 from service.changes import Changes
 from service.keys import DEFAULT_PROJECT, ensure_project

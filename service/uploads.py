@@ -8,8 +8,8 @@ from typing import Literal
 from sqlalchemy import delete, or_, select
 from sqlalchemy.orm import Session
 
+from quant.api.errors import FewbitsError, InputError
 from quant.data.formats import identify as identify_data
-from quant.errors import FewbitsError, InputError
 from quant.importers.formats import identify as identify_model
 from service.keys import lock_project
 from service.logs import log

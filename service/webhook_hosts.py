@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import httpx2
 
-from quant.errors import InputError
+from quant.api.errors import InputError
 
 
 def check_webhook_url(address: str, allowed: list[str]) -> None:

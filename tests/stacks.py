@@ -11,9 +11,9 @@ from service.api.app import create_app
 from service.settings import Settings
 from service.stack import Stack
 from service.storage.database import Database
-from tests.builder import write_case
-from tests.caller import Caller, Calls
-from tests.servers import S3, Postgres, Redis, Service, Worker, missing
+from testkit.builder import write_case
+from testkit.caller import Caller, Calls
+from testkit.servers import S3, Postgres, Redis, Service, Worker, missing
 
 STACKS = ["one machine", "many machines"]
 

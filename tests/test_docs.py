@@ -17,8 +17,8 @@ from pathlib import Path
 import pytest
 
 from fewbits.cli import parse
-from quant.recipe import parse_recipe
-from tests.servers import FEWBITS, Service, environment
+from quant.api.recipe import parse_recipe
+from testkit.servers import FEWBITS, Service, environment
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 import tenacity
 from sqlalchemy.orm import Session
 
-from quant.errors import FewbitsError
+from quant.api.errors import FewbitsError
 from service import leases
 from service.leases import LeaseLost, Work
 from service.logs import log

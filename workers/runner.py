@@ -11,12 +11,12 @@ from typing import Any
 import msgspec
 from sqlalchemy import insert
 
-from quant import child
+from quant.api.recipe import parse_recipe
+from quant.api.report import DataSummary, ModelSummary, Report
+from quant.api.requests import InspectData, InspectModel, Quantize
 from quant.importers import TENSORFLOW_MODULE
-from quant.recipe import parse_recipe
-from quant.report import DataSummary, ModelSummary, Report
-from quant.requests import InspectData, InspectModel, Quantize
-from quant.spawn import Child, Launcher
+from quant.process import child
+from quant.process.spawn import Child, Launcher
 from service import leases, metrics, results, uploads
 from service.jobs import ROLES
 from service.stack import Stack

@@ -9,7 +9,7 @@ import msgspec
 from sqlalchemy import select, update
 from standardwebhooks import Webhook
 
-from quant.errors import InputError
+from quant.api.errors import InputError
 from service import jobs
 from service.logs import log
 from service.stack import Stack

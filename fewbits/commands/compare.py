@@ -7,7 +7,7 @@ import argparse
 from fewbits.commands.quantize import DATA_HELP, MODEL_HELP
 from fewbits.files import existing
 from fewbits.terminal import progress_bar
-from quant.spawn import Child
+from quant.process.spawn import Child
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,9 +23,9 @@ def run(args: argparse.Namespace) -> int:
     with Child() as child, progress_bar(args.quiet) as progress:
         from fewbits.recipes import recipe_fields
         from fewbits.summaries import print_comparison, print_json
-        from quant.child import run
-        from quant.recipe import parse_recipe
-        from quant.requests import Compare
+        from quant.api.recipe import parse_recipe
+        from quant.api.requests import Compare
+        from quant.process.child import run
 
         request = Compare(
             model=str(existing(args.model, "model")),

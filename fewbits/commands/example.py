@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from fewbits.terminal import say, warn
-from quant.errors import FewbitsError, InputError
+from quant.api.errors import FewbitsError, InputError
 
 WRITE = (
     "import pathlib, sys; from quant.importers.example import write_example; "

@@ -6,7 +6,7 @@ import argparse
 
 from fewbits.commands.quantize import MODEL_HELP, TARGETS
 from fewbits.files import existing
-from quant.spawn import Child
+from quant.process.spawn import Child
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,8 +19,8 @@ def run(args: argparse.Namespace) -> int:
     with Child() as child:
         from fewbits.recipes import recipe_fields
         from fewbits.summaries import print_json, print_model
-        from quant.child import run
-        from quant.requests import InspectModel
+        from quant.api.requests import InspectModel
+        from quant.process.child import run
 
         recipe_fields(None, {"target": args.target})
         request = InspectModel(model=str(existing(args.model, "model")), target=args.target)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from fewbits import exports
 from fewbits.files import existing
 from fewbits.terminal import progress_bar, warn
-from quant.errors import InputError
-from quant.spawn import Child
+from quant.api.errors import InputError
+from quant.process.spawn import Child
 
 if TYPE_CHECKING:
-    from quant.report import Report
+    from quant.api.report import Report
 
 MODEL_HELP = ".tflite, .keras, .h5, a SavedModel (folder or archive), or a frozen .pb"
 DATA_HELP = ".npy, .npz, CSV, or a folder or archive of images or .npy files"
@@ -58,9 +58,9 @@ def run(args: argparse.Namespace) -> int:
 
 def _on_this_machine(args: argparse.Namespace) -> Report:
     with Child() as child, progress_bar(args.quiet) as progress:
-        from quant.child import run
-        from quant.recipe import parse_recipe
-        from quant.requests import Quantize
+        from quant.api.recipe import parse_recipe
+        from quant.api.requests import Quantize
+        from quant.process.child import run
 
         request = Quantize(
             recipe=parse_recipe(_checked_recipe(args)),

@@ -1,1 +1,1 @@
-"""Checks a quantized model: against the kernels' contract, and by running it."""
+"""Holds a written file to the kernels' contract, and to its device's own tool."""

@@ -7,11 +7,11 @@ from math import prod
 
 import numpy as np
 
-from quant.graph import Model, Op, Tensor
-from quant.grid import STORAGE_BITS, code_limits
-from quant.report import Refusal
-from quant.rules import COMPARISON_STEPS, MAX_RESCALE, RULES, Filter, Rule, weight_axis
-from quant.tflite.schema import TYPE_CODES
+from quant.api.report import Refusal
+from quant.backends.litert.schema import TYPE_CODES
+from quant.ir.graph import Model, Op, Tensor
+from quant.ir.grid import STORAGE_BITS, code_limits
+from quant.ops.roles import COMPARISON_STEPS, MAX_RESCALE, RULES, Filter, Rule, weight_axis
 
 Fault = tuple[Tensor, str]
 

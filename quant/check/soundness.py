@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from quant.api.errors import FewbitsError
+from quant.backends.litert.runtime import RunError, Session, default_kernels
 from quant.check.contract import violations
-from quant.check.measure import to_stored
-from quant.errors import FewbitsError
-from quant.graph import Model
-from quant.runtime import RunError, Session, default_kernels
-from quant.workload import Calls
+from quant.data.workload import Calls
+from quant.evaluate.measure import to_stored
+from quant.ir.graph import Model
 
 
 def not_sound(cause: str) -> FewbitsError:

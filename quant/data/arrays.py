@@ -18,11 +18,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from quant import archives
+from quant.api.errors import InputError
 from quant.data.formats import NPY_MARK
 from quant.data.scratch import Scratch
-from quant.errors import InputError
-from quant.grid import Array
+from quant.ir.grid import Array
+from quant.system import archives
 
 MAX_HEADER_BYTES = 10_000
 MAX_RANK = 17

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from quant.api.errors import InputError
+from quant.api.recipe import Preprocess
 from quant.data.arrays import Shape
 from quant.data.columns import Column
 from quant.data.inputs import Input
-from quant.errors import InputError
-from quant.grid import Array, along
-from quant.recipe import Preprocess
+from quant.ir.grid import Array, along
 
 _STEPS = (("scale", np.multiply, 1.0), ("mean", np.subtract, 0.0), ("std", np.divide, 1.0))
 

@@ -7,13 +7,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from quant import archives
+from quant.api.errors import InputError
+from quant.api.report import ArraySummary, DataSummary
 from quant.data.arrays import StoredArray, open_npy, open_npz
 from quant.data.formats import ACCEPTED, IMAGE_MARKS, NPY_MARK, head, identify
 from quant.data.images import IMAGE_SUFFIXES, ImageFile
 from quant.data.scratch import Scratch
-from quant.errors import InputError
-from quant.report import ArraySummary, DataSummary
+from quant.system import archives
 
 LABEL_NAMES = ("labels", "label", "y")
 MAX_LISTED = 200

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from quant.api.errors import InputError
+from quant.api.recipe import Preprocess, Recipe
 from quant.data.columns import Column, column_of
 from quant.data.conversion import Feed
 from quant.data.dataset import Dataset, listing, open_dataset
@@ -12,9 +14,7 @@ from quant.data.labels import labels_of
 from quant.data.matching import Match, match_parts, named
 from quant.data.metadata import stated_preprocess
 from quant.data.samples import Samples, note
-from quant.errors import InputError
-from quant.graph import Entry, Model
-from quant.recipe import Preprocess, Recipe
+from quant.ir.graph import Entry, Model
 
 
 def open_samples(path: Path, model: Model, recipe: Recipe) -> dict[int, Samples]:

@@ -9,14 +9,14 @@ from itertools import combinations
 
 import numpy as np
 
+from quant.api.recipe import Preprocess
+from quant.api.report import Finding, Severity
 from quant.data.images import ImageLayout
 from quant.data.inputs import Input, inputs_of
 from quant.data.metadata import stated_preprocess
 from quant.data.samples import Samples
-from quant.graph import Entry, Model
-from quant.grid import Array
-from quant.recipe import Preprocess
-from quant.report import Finding, Severity
+from quant.ir.graph import Entry, Model
+from quant.ir.grid import Array
 
 FEW_SAMPLES = 32
 MIN_LOOKED_AT, MAX_LOOKED_AT, LOOKED_AT_BYTES = 12, 96, 6 << 20

@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from quant import archives
-from quant.errors import InputError
+from quant.api.errors import InputError
+from quant.system import archives
 
 Format = Literal["npy", "zip", "tar", "image", "csv"]
 

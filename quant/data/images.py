@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from quant.errors import InputError
-from quant.grid import Array
-from quant.recipe import Preprocess
+from quant.api.errors import InputError
+from quant.api.recipe import Preprocess
+from quant.ir.grid import Array
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from quant.api.errors import InputError
 from quant.data.arrays import Shape
 from quant.data.usage import Usage, usage_of
-from quant.errors import InputError
-from quant.graph import Entry, Model
+from quant.ir.graph import Entry, Model
 
 MAX_SAMPLE_BYTES = 2 << 30
 _FEEDABLE = re.compile(r"float(16|32|64)|u?int(8|16|32|64)|bool|complex(64|128)")

@@ -12,8 +12,8 @@ from quant.data.images import ImageFile
 from quant.data.matching import Match, shown
 from quant.data.samples import note
 from quant.data.scratch import Scratch
-from quant.graph import Entry
-from quant.grid import Array
+from quant.ir.graph import Entry
+from quant.ir.grid import Array
 
 
 def labels_of(match: Match, entry: Entry, count: int, scratch: Scratch) -> Array | None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
+from quant.api.errors import InputError
+from quant.api.report import Finding
 from quant.data.arrays import StoredArray
 from quant.data.dataset import LABEL_NAMES, Part, listing, unnumbered
 from quant.data.images import ImageFile
 from quant.data.inputs import Input
-from quant.errors import InputError
-from quant.report import Finding
 
 
 @dataclass

@@ -8,8 +8,8 @@ from __future__ import annotations
 import struct
 from math import isfinite
 
-from quant.graph import Entry, Model
-from quant.recipe import Preprocess
+from quant.api.recipe import Preprocess
+from quant.ir.graph import Entry, Model
 
 _SUBGRAPHS, _INPUTS, _PROCESS_UNITS = 3, 2, 4
 _OPTIONS_TYPE, _OPTIONS, _NORMALIZATION = 0, 1, 1

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from quant.grid import Array
-from quant.report import Finding
+from quant.api.report import Finding
+from quant.ir.grid import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from quant.archives import CHUNK_BYTES
-from quant.errors import InputError
-from quant.grid import Array
+from quant.api.errors import InputError
+from quant.ir.grid import Array
+from quant.system.archives import CHUNK_BYTES
 
 MAX_SAMPLES = 1_000_000
 MAX_BYTES = 64 << 30

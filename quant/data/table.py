@@ -14,11 +14,11 @@ from pathlib import Path
 
 import numpy as np
 
+from quant.api.errors import InputError
 from quant.data.arrays import StoredArray
 from quant.data.formats import text_encoding
 from quant.data.numerals import Mark, is_number, marks_that_fit, number
 from quant.data.scratch import Scratch
-from quant.errors import InputError
 
 MAX_LINE_CHARACTERS = 4_000_000
 DELIMITERS = ";\t,| "

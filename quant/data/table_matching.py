@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from quant.api.errors import InputError
 from quant.data.arrays import BLOCK_BYTES, Shape, StoredArray
 from quant.data.dataset import Dataset, listing, natural_order
 from quant.data.images import ImageLayout
@@ -15,7 +16,6 @@ from quant.data.matching import Match
 from quant.data.samples import note
 from quant.data.scratch import Scratch
 from quant.data.table import Table, read_table
-from quant.errors import InputError
 
 # Columns that are left out if, and only if, the input has no room for them.
 _BOOKKEEPING = re.compile(r"|#|unnamed: \d+|id|index|row|date|time|timestamp|datetime")

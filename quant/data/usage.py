@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from quant.graph import Model, Op, Subgraph, Tensor
+from quant.ir.graph import Model, Op, Subgraph, Tensor
 
 # Ops that pass on the values of their first operand: all of them, or some.
 _KEEPING = {"RESHAPE", "CAST", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "TILE", "BROADCAST_TO"}

@@ -7,11 +7,11 @@ import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from quant.api.recipe import Recipe
 from quant.importers.formats import identify
-from quant.recipe import Recipe
 
 if TYPE_CHECKING:
-    from quant.graph import Source
+    from quant.ir.graph import Source
 
 TENSORFLOW_MODULE = "quant.importers.tf.pipeline"
 

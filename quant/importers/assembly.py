@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from quant.graph import Model, Op, Signature, Source, Subgraph, Tensor
-from quant.grid import Array, TrainedGrid
+from quant.api.recipe import Recipe
+from quant.api.report import Finding
+from quant.backends.litert.schema import options
 from quant.importers.signatures import renumber_calls
+from quant.importers.trained.matching import attach_weight_grids
+from quant.ir.graph import Model, Op, Signature, Source, Subgraph, Tensor
+from quant.ir.grid import Array, TrainedGrid
 from quant.plan.trained import Moves
-from quant.recipe import Recipe
-from quant.report import Finding
-from quant.tflite.schema import options
-from quant.trained.matching import attach_weight_grids
 
 
 @dataclass

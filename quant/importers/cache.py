@@ -11,15 +11,15 @@ from typing import IO, Any
 import msgspec
 import numpy as np
 
-from quant.cache import cache_file, storing
-from quant.edit import clone
-from quant.errors import InputError
-from quant.graph import Source
-from quant.grid import TrainedGrid, TrainedWeights
-from quant.recipe import Recipe
-from quant.report import Finding
-from quant.tflite.reader import read_file
-from quant.tflite.writer import write
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe
+from quant.api.report import Finding
+from quant.backends.litert.reader import read_file
+from quant.backends.litert.writer import write
+from quant.ir.edit import clone
+from quant.ir.graph import Source
+from quant.ir.grid import TrainedGrid, TrainedWeights
+from quant.system.cache import cache_file, storing
 
 _METADATA_KEY = "fewbits_import"
 

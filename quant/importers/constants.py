@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from quant.errors import InputError
-from quant.graph import Model, Tensor
-from quant.grid import Array
-from quant.tflite.reader import release_pages
-from quant.trained.stored import drop_float_conversions
+from quant.api.errors import InputError
+from quant.backends.litert.reader import release_pages
+from quant.importers.trained.stored import drop_float_conversions
+from quant.ir.graph import Model, Tensor
+from quant.ir.grid import Array
 
 _NARROW_FLOATS = ("float16", "bfloat16", "float8")
 

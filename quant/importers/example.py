@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from quant.grid import Array
+from quant.api.recipe import Recipe
+from quant.backends.litert.writer import write
 from quant.importers import load, warm_up
-from quant.recipe import Recipe
-from quant.tflite.writer import write
+from quant.ir.grid import Array
 
 _SIZE = 16
 _CLASSES = 4

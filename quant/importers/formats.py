@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from quant import archives
-from quant.errors import InputError
+from quant.api.errors import InputError
+from quant.system import archives
 
 Format = Literal["tflite", "keras", "h5", "saved_model", "graph_def"]
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from quant.errors import InputError
-from quant.graph import SUBGRAPH_FIELDS, Model
-from quant.recipe import Recipe
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe
+from quant.ir.graph import SUBGRAPH_FIELDS, Model
 
 
 def check_signature(recipe: Recipe, keys: list[str]) -> None:

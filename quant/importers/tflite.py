@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from quant.errors import InputError
-from quant.graph import Model, Source, Tensor
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe
+from quant.api.report import Finding
+from quant.backends.litert.reader import read_file
 from quant.importers.constants import expand_constants
 from quant.importers.signatures import keep_signature
+from quant.importers.trained.stored import adopt_stored_grids
+from quant.ir.graph import Model, Source, Tensor
 from quant.plan.trained import Moves
-from quant.recipe import Recipe
-from quant.report import Finding
-from quant.tflite.reader import read_file
-from quant.trained.stored import adopt_stored_grids
 
 
 def load_tflite(path: Path, recipe: Recipe) -> Source:

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from quant.edit import Chain
-from quant.graph import Op, Subgraph, Tensor
+from quant.backends.litert.schema import SAME, options
+from quant.ir.edit import Chain
+from quant.ir.graph import Op, Subgraph, Tensor
+from quant.ops.roles import clamp_of, fused_activation, scale_rule
 from quant.passes.substitute import is_static
-from quant.rules import clamp_of, fused_activation, scale_rule
-from quant.tflite.schema import SAME, options
 
 _UNSIGNED = ("ABS", "EXP", "SQRT", "RSQRT", "SQUARE", "SQUARED_DIFFERENCE", "LOGISTIC", "SOFTMAX")
 _KEEP_SIGN = ("ADD", "MUL", "DIV", "SUM", "MEAN", "CAST", "POW")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from quant.edit import Chain
-from quant.graph import Op, Tensor
+from quant.backends.litert.schema import options
+from quant.ir.edit import Chain
+from quant.ir.graph import Op, Tensor
+from quant.ops.roles import clamp_of, fused_activation
 from quant.passes.moves import finished, moved, shaped, transposed
-from quant.rules import clamp_of, fused_activation
-from quant.tflite.schema import options
 
 # sigmoid(x * (a + b * x^2)) is within 0.0002 of the normal distribution, and flat beyond the edge.
 _GELU_LINEAR, _GELU_CUBIC, _GELU_EDGE = 1.5957691, 0.0713548, 4.0

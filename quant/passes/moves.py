@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from quant.edit import Chain
-from quant.graph import Op, Tensor
-from quant.targets.micro import MAX_JOINED
-from quant.tflite.schema import options
+from quant.backends.litert.schema import options
+from quant.backends.micro import MAX_JOINED
+from quant.ir.edit import Chain
+from quant.ir.graph import Op, Tensor
 
 _MAX_SLICES = 256
 

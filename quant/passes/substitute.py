@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from quant.edit import Chain, expand
-from quant.graph import Op, Subgraph, Tensor
-from quant.report import Finding
-from quant.rules import fused_activation
-from quant.tflite.schema import SAME, VALID, options
+from quant.api.report import Finding
+from quant.backends.litert.schema import SAME, VALID, options
+from quant.ir.edit import Chain, expand
+from quant.ir.graph import Op, Subgraph, Tensor
+from quant.ops.roles import fused_activation
 
 _PLUGIN = "Convolution2DTransposeBias"
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from quant.edit import Chain, with_options
-from quant.graph import Op, Tensor
-from quant.passes.fuse import same_padding
+from quant.backends.litert.schema import SAME, VALID, options
+from quant.ir.edit import Chain, with_options
+from quant.ir.graph import Op, Tensor
+from quant.ops.roles import constant_filter, fused_activation
+from quant.passes.canonicalize.fuse import same_padding
 from quant.passes.moves import finished, padded, shaped, source_positions, taken, transposed
-from quant.rules import constant_filter, fused_activation
-from quant.tflite.schema import SAME, VALID, options
 
 _FILTERS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 

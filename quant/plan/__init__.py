@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from quant.graph import Op, Tensor
-from quant.grid import Grid, TrainedGrid
-from quant.report import Finding
+from quant.api.report import Finding
+from quant.ir.graph import Op, Tensor
+from quant.ir.grid import Grid, TrainedGrid
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from quant.calibrate.visible import EVERYTHING, Range, clip_range
-from quant.edit import Groups, sole_consumers
-from quant.graph import Op, Subgraph, Tensor
-from quant.grid import Grid
+from quant.analysis.visible import EVERYTHING, Range, clip_range
+from quant.ir.edit import Groups, sole_consumers
+from quant.ir.graph import Op, Subgraph, Tensor
+from quant.ir.grid import Grid
+from quant.ops.roles import RULES, real_operands, real_results
 from quant.plan import Precision
 from quant.plan.trained import Moves, covering_grid, in_type, trained_activation_grid, unclipped
-from quant.rules import RULES, real_operands, real_results
 
 # A tensor in one integer type. Ops of different widths read different forms of it.
 Form = tuple[Tensor, str]

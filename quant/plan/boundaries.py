@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from quant.calibrate.visible import Range
-from quant.edit import Groups
-from quant.graph import Model, Op, Tensor
-from quant.grid import Grid
-from quant.passes.variables import variable_uses
+from quant.analysis.visible import Range
+from quant.ir.edit import Groups
+from quant.ir.graph import Model, Op, Tensor
+from quant.ir.grid import Grid
+from quant.passes.canonicalize.variables import variable_uses
 from quant.plan import Plan, Precision
 from quant.plan.activations import Ranges
 from quant.plan.trained import covering_grid

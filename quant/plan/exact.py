@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from quant.graph import Model, Op, Subgraph, Tensor
-from quant.rules import DETECTOR, RULES, real_operands, real_results, scale_rule
+from quant.ir.graph import Model, Op, Subgraph, Tensor
+from quant.ops.roles import DETECTOR, RULES, real_operands, real_results, scale_rule
 
 
 def exact_ops(model: Model) -> dict[Op, str | None]:

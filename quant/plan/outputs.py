@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from quant.graph import Model, Op, Tensor
+from quant.api.recipe import Recipe
+from quant.api.report import Finding
+from quant.backends import Target
+from quant.ir.graph import Model, Op, Tensor
+from quant.ops.roles import RULES, real_operands, scale_rule
 from quant.plan import Precision
 from quant.plan.activations import Ranges
-from quant.recipe import Recipe
-from quant.report import Finding
-from quant.rules import RULES, real_operands, scale_rule
-from quant.targets import Target
 
 _MISMATCH = 16.0
 

@@ -9,9 +9,13 @@ from math import prod
 
 import numpy as np
 
-from quant.errors import InputError
-from quant.graph import Model, Op, Subgraph, Tensor
-from quant.grid import Grid
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe
+from quant.api.report import Finding
+from quant.backends import Target
+from quant.ir.graph import Model, Op, Subgraph, Tensor
+from quant.ir.grid import Grid
+from quant.ops.roles import COMPARISON_STEPS, MAX_RESCALE, RULES, constant_filter
 from quant.plan import Plan, Precision, Step
 from quant.plan.activations import ActivationGrids, Ranges
 from quant.plan.boundaries import carry_integers, links_of, with_linked_spans
@@ -21,10 +25,6 @@ from quant.plan.precision import in_float
 from quant.plan.refine import refine
 from quant.plan.trained import Moves, unclipped
 from quant.plan.weights import FilterGrids, bias_grid, constant_grid
-from quant.recipe import Recipe
-from quant.report import Finding
-from quant.rules import COMPARISON_STEPS, MAX_RESCALE, RULES, constant_filter
-from quant.targets import Target
 
 NO_RANGE = "no data or trained grid tells its range"
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
 
-from quant.errors import InputError
-from quant.graph import Model, Op, Subgraph
+from quant.api.errors import InputError
+from quant.api.recipe import Override, Recipe
+from quant.backends import Target
+from quant.ir.graph import Model, Op, Subgraph
+from quant.ops.roles import RULES, constant_filter, filter_of, real_operands, real_results
 from quant.plan import Precision
 from quant.plan.exact import exact_ops
 from quant.plan.refine import AVERAGES
-from quant.recipe import Override, Recipe
-from quant.rules import RULES, constant_filter, filter_of, real_operands, real_results
-from quant.targets import Target
 
 # In w4a8, a first layer with at most this share of the weights keeps 8 bits.
 _SMALL_SHARE = 0.05

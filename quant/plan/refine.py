@@ -11,12 +11,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from quant.graph import Op
-from quant.grid import STORAGE_BITS, Array, Grid, code_limits
+from quant.ir.graph import Op
+from quant.ir.grid import STORAGE_BITS, Array, Grid, code_limits
+from quant.ops.roles import RULES, Filter, constant_filter
 from quant.plan import Step
 from quant.plan.trained import centred_grid
 from quant.plan.weights import FilterGrids, least_scales
-from quant.rules import RULES, Filter, constant_filter
 
 # These round their results to their input's grid.
 AVERAGES = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")

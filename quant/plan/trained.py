@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from quant.errors import InputError
-from quant.grid import Grid, TrainedGrid, code_limits
-from quant.report import Finding
+from quant.api.errors import InputError
+from quant.api.report import Finding
+from quant.ir.grid import Grid, TrainedGrid, code_limits
 
 
 class Moves:

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from quant.calibrate.visible import Range
-from quant.errors import InputError
-from quant.graph import Op, Tensor
-from quant.grid import STORAGE_BITS, Array, Grid, along
+from quant.analysis.visible import Range
+from quant.api.errors import InputError
+from quant.api.recipe import Weights
+from quant.backends import Target
+from quant.backends.litert.reader import release_pages
+from quant.ir.graph import Op, Tensor
+from quant.ir.grid import STORAGE_BITS, Array, Grid, along
+from quant.ops.roles import Filter, weight_axis
 from quant.plan import Precision
 from quant.plan.trained import Moves, covering_grid
-from quant.recipe import Weights
-from quant.rules import Filter, weight_axis
-from quant.targets import Target
-from quant.tflite.reader import release_pages
 
 # Half of the accumulator is left for the products. int16 kernels accumulate in 48 bits.
 _MAX_BIAS = {"int8": 2.0**30, "int16": 2.0**44}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from quant.edit import Groups
-from quant.graph import Op, Tensor
+from quant.api.recipe import LayerScheme
+from quant.backends import Target
+from quant.ir.edit import Groups
+from quant.ir.graph import Op, Tensor
+from quant.ops.roles import constant_filter, real_operands, real_results, rounds
 from quant.plan import Plan
-from quant.recipe import LayerScheme
-from quant.rules import constant_filter, real_operands, real_results, rounds
-from quant.targets import Target
 
 
 def ops_around(plan: Plan) -> dict[Tensor, list[Op]]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from quant.quantizer import can_improve
-from quant.recipe import Goal, Recipe
-from quant.report import Finding
+from quant.api.recipe import Goal, Recipe
+from quant.api.report import Finding
 from quant.search.attempts import Attempt, Attempts
 from quant.search.climb import Climb, goal_margin, goal_missed
+from quant.search.quantizer import can_improve
 
 
 def search(attempts: Attempts, recipe: Recipe, may_widen: bool) -> tuple[Attempt, list[Finding]]:

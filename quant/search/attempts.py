@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from quant.check.measure import Measurement, Reference
+from quant.api.recipe import Recipe
+from quant.api.report import Trial
+from quant.backends.litert.runtime import RunError, scratch_file
 from quant.check.soundness import check_contract, not_sound
-from quant.graph import Model
-from quant.lower import lower
-from quant.quantizer import Candidate, Quantizer
-from quant.recipe import Recipe
-from quant.report import Trial
-from quant.runtime import RunError, scratch_file
-from quant.workload import Calls, Workload
+from quant.data.workload import Calls, Workload
+from quant.evaluate.measure import Measurement, Reference
+from quant.ir.graph import Model
+from quant.plan.lower import lower
+from quant.search.quantizer import Candidate, Quantizer
 
 # Few samples cannot tell close candidates apart, and then the fuller method is the better bet.
 _CLEAR_LOSS_DB = 1.0

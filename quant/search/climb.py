@@ -8,13 +8,13 @@ from collections.abc import Callable
 import numpy as np
 from msgspec.structs import replace
 
-from quant.check.measure import Measurement, decibels
-from quant.check.verdict import is_degraded
-from quant.diagnose.sources import error_sources
-from quant.errors import InputError
-from quant.improve.budget import run_cost
-from quant.recipe import Goal, Recipe
-from quant.report import Finding
+from quant.analysis.budget import run_cost
+from quant.api.errors import InputError
+from quant.api.recipe import Goal, Recipe
+from quant.api.report import Finding
+from quant.evaluate.diagnosis.sources import error_sources
+from quant.evaluate.measure import Measurement, decibels
+from quant.evaluate.verdict import is_degraded
 from quant.search.attempts import Attempt, Attempts
 from quant.search.ladder import Rung, build_ladder
 

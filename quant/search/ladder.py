@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from quant.diagnose.sources import ErrorSource
-from quant.graph import Op, Tensor
-from quant.improve.budget import op_cost
+from quant.analysis.budget import op_cost
+from quant.api.recipe import LayerScheme, Override, Recipe, name_pattern
+from quant.backends import Target
+from quant.evaluate.diagnosis.sources import ErrorSource
+from quant.ir.graph import Op, Tensor
+from quant.ops.roles import constant_filter
 from quant.plan import Plan
 from quant.plan.widening import ops_around, wide_scheme
-from quant.recipe import LayerScheme, Override, Recipe, name_pattern
-from quant.rules import constant_filter
-from quant.targets import Target
 
 LayerKey = tuple[str, str]
 

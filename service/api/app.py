@@ -11,7 +11,7 @@ from fastapi.middleware.cors import CORSMiddleware
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from quant.errors import FewbitsError
+from quant.api.errors import FewbitsError
 from service import dashboard
 from service.api import jobs, operations, project, results, uploads
 from service.api.guard import Guard, problem_response

@@ -15,7 +15,7 @@ from fastapi.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from quant.errors import FewbitsError
+from quant.api.errors import FewbitsError
 from service.keys import keys_required
 from service.logs import log
 from service.problems import PROBLEMS, explain

@@ -15,7 +15,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.security import APIKeyCookie, HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy.orm import Session
 
-from quant.errors import FewbitsError, InputError
+from quant.api.errors import FewbitsError, InputError
 from service import keys
 from service.schemas import ACTIVE
 from service.stack import Stack

@@ -10,8 +10,8 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 
-from quant.errors import FewbitsError
-from quant.recipe import MAX_RECIPE_BYTES
+from quant.api.errors import FewbitsError
+from quant.api.recipe import MAX_RECIPE_BYTES
 from service import jobs
 from service.api import http
 from service.api.http import Cursor, PageSize, Project, TheStack, Wait, json_response

@@ -13,7 +13,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import ClientDisconnect
 
-from quant.errors import InputError
+from quant.api.errors import InputError
 from service.api.http import stream_body
 
 BLOCK_BYTES = 1 << 20

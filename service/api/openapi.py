@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from fastapi import FastAPI, Response
 
-from quant.recipe import Recipe
+from quant.api.recipe import Recipe
 from service.api.examples import EXAMPLES
 from service.problems import PROBLEMS
 from service.schemas import Problem

@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from quant.recipe import MAX_RECIPE_BYTES
+from quant.api.recipe import MAX_RECIPE_BYTES
 from service import jobs, keys
 from service.api import http
 from service.api.http import COOKIE, OfferedKey, Project, TheStack, json_response

@@ -8,8 +8,8 @@ import msgspec
 from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import HTMLResponse, StreamingResponse
 
-from quant.errors import FewbitsError
-from quant.report import Report, TensorStatistics
+from quant.api.errors import FewbitsError
+from quant.api.report import Report, TensorStatistics
 from service import jobs, results
 from service.api.http import Project, TheStack, json_response
 from service.api.openapi import operation
@@ -55,7 +55,7 @@ def download_model(job: Succeeded, stack: TheStack) -> Response:
 
 @router.get("/model.cc", **operation("Download the model as a C array", "text/x-c", *PROBLEMS))
 def download_c_source(job: Succeeded, stack: TheStack) -> Response:
-    from quant.targets import c_array  # it loads NumPy, which the API otherwise does without
+    from quant.backends import c_array
 
     chunks = results.read_artifact(stack.database, job.id, "model")
     source = c_array.source(chunks, job.model_name)
@@ -65,7 +65,7 @@ def download_c_source(job: Succeeded, stack: TheStack) -> Response:
 @router.get("/model.h", **operation("Download the C array's header", "text/x-c", *PROBLEMS))
 def download_c_header(job: Succeeded, stack: TheStack) -> Response:
     """It declares the array, and gives the scales and the ops that firmware needs."""
-    from quant.targets import c_array
+    from quant.backends import c_array
 
     header = c_array.header(results.read_artifact(stack.database, job.id, "model"), job.model_name)
     return Response(header, 200, _saved_as(job, ".h"), "text/x-c")

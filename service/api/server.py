@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import uvicorn
 
-from quant.errors import FewbitsError, InputError
+from quant.api.errors import FewbitsError, InputError
 from service.api.app import create_app
 from service.api.guard import is_loopback
 from service.keys import keys_required

@@ -9,7 +9,7 @@ import html
 
 import msgspec
 
-from quant.report import Report
+from quant.api.report import Report
 from service.dashboard.assets import LOCKED_DOWN, bundle, read
 
 _PAGE = """<!doctype html>

@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 import obstore.exceptions
 import obstore.store
 
-from quant.errors import FewbitsError
+from quant.api.errors import FewbitsError
 from service.logs import log
 
 

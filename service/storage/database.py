@@ -16,7 +16,7 @@ import sqlalchemy
 from sqlalchemy import func, select, text
 from sqlalchemy.orm import Session
 
-from quant.errors import FewbitsError
+from quant.api.errors import FewbitsError
 
 MIGRATIONS = Path(__file__).parents[2] / "migrations"
 MIGRATION_LOCK = 0x66657762  # any number that no other program in this database uses

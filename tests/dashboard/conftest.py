@@ -4,7 +4,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
-from tests.servers import Service
+from testkit.servers import Service
 
 PATIENCE_MS = 90_000  # only ends a test that would hang
 

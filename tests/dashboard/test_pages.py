@@ -11,8 +11,8 @@ from ai_edge_litert.interpreter import Interpreter
 from playwright.sync_api import expect
 
 import fewbits
-from tests.builder import Builder, write_case
-from tests.servers import Service, environment
+from testkit.builder import Builder, write_case
+from testkit.servers import Service, environment
 
 PHONE = {"width": 375, "height": 700}
 DROP = """(zone, [name, bytes]) => {

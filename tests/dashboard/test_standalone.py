@@ -2,9 +2,9 @@ from msgspec.structs import replace
 from playwright.sync_api import expect
 
 import fewbits
-from quant.report import FakeQuant
+from quant.api.report import FakeQuant
 from service.dashboard import render_report
-from tests.builder import write_case
+from testkit.builder import write_case
 
 
 def test_a_report_of_2000_tensors_is_one_file_and_draws_few(page, audit, tmp_path):

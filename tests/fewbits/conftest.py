@@ -1,8 +1,8 @@
 import pytest
 
 from fewbits.cli import main
-from tests.builder import write_case
-from tests.servers import Service
+from testkit.builder import write_case
+from testkit.servers import Service
 
 
 @pytest.fixture

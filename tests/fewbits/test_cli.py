@@ -12,8 +12,8 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 from fewbits.commands.quantize import WORD_FLAGS
-from quant import recipe
-from tests.builder import Builder, write_case
+from quant.api import recipe
+from testkit.builder import Builder, write_case
 
 QUANTIZE = "quantize model.tflite --data data.npz --effort fast"
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import fewbits
-from tests.builder import write_case
-from tests.servers import Service, free_port
+from testkit.builder import write_case
+from testkit.servers import Service, free_port
 
 
 class Relay(BaseHTTPRequestHandler):

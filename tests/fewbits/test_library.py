@@ -8,7 +8,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import fewbits
-from tests.builder import Builder, write_case
+from testkit.builder import Builder, write_case
 
 PUBLIC = """Client Comparison Dataset FewbitsError Finding InputError Job Model ModelSummary
 QualityWarning Recipe Report Result compare inspect quantize"""

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fewbits.recipes import RecipeKeywords, recipe_fields
-from quant.errors import InputError
-from quant.recipe import Recipe, parse_recipe
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe, parse_recipe
 
 FIELDS = {"scheme": "w8a8", "signature": "größe", "preprocess": {"scale": 0.5}}
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
-from quant.errors import InputError
-from quant.graph import Op, Signature, Tensor
-from quant.recipe import INTEGER_SCHEMES
-from quant.tflite import writer
-from tests.builder import Builder, small_classifier
-from tests.quant.jobs import KERNELS, convert, normal_data, run, sqnr_db
-from tests.quant.zoo import VARIANTS, WEIGHTED, case
+from quant.api.errors import InputError
+from quant.api.recipe import INTEGER_SCHEMES
+from quant.backends.litert import writer
+from quant.ir.graph import Op, Signature, Tensor
+from testkit.builder import Builder, small_classifier
+from testkit.jobs import KERNELS, convert, normal_data, run, sqnr_db
+from testkit.zoo import VARIANTS, WEIGHTED, case
 
 SCHEMES = ["w8a8", "w8a16", "dynamic", "weight-only"]
 FILTERS = WEIGHTED | {
@@ -268,5 +268,5 @@ def test_weights_that_are_not_numbers_are_refused(scheme, value, tmp_path):
 @pytest.mark.parametrize("scheme", ["dynamic", "weight-only", "float16"])
 def test_weights_stored_by_offset(scheme, tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "MAX_INLINE_BYTES", 0)
-    monkeypatch.setattr("quant.runtime.LARGE_MODEL_BYTES", 0)
+    monkeypatch.setattr("quant.backends.litert.runtime.LARGE_MODEL_BYTES", 0)
     assert convert(tmp_path, small_classifier(), scheme=scheme, calibrate=False).sqnr_db() > 30

@@ -1,10 +1,10 @@
 import pytest
 from sqlalchemy import text
 
-from quant.errors import InputError
+from quant.api.errors import InputError
 from service import keys
 from service.api.server import listen
-from tests.caller import Caller, problem
+from testkit.caller import Caller, problem
 from tests.stacks import LocalCaller, new_key
 
 OPEN = {"/healthz", "/readyz", "/v1/session"}

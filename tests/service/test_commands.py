@@ -1,7 +1,7 @@
 import signal
 
-from tests.caller import Caller, problem
-from tests.servers import Service
+from testkit.caller import Caller, problem
+from testkit.servers import Service
 
 
 def test_serve_stops_cleanly_keeps_results_and_obeys_the_keys_command(tmp_path, case):

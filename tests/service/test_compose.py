@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.caller import Caller, problem
-from tests.servers import Postgres, environment, free_port, program, until
+from testkit.caller import Caller, problem
+from testkit.servers import Postgres, environment, free_port, program, until
 from tests.stacks import require
 
 ROOT = Path(__file__).parents[2]

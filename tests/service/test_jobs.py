@@ -10,10 +10,10 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 from prometheus_client.parser import text_string_to_metric_families
 
-from quant.tflite.writer import serialize
-from tests.builder import Builder, write_case
-from tests.caller import problem
-from tests.servers import until
+from quant.backends.litert.writer import serialize
+from testkit.builder import Builder, write_case
+from testkit.caller import problem
+from testkit.servers import until
 
 
 @pytest.fixture(scope="module")

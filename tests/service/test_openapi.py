@@ -5,7 +5,7 @@ import sys
 import jsonschema_rs
 
 from service.problems import PROBLEMS
-from tests.caller import problem
+from testkit.caller import problem
 
 # A recipe can fit its schema and still contradict itself, and ids must exist.
 CHECKS = [

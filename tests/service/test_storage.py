@@ -7,13 +7,13 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import event, insert, text
 
-from quant.errors import FewbitsError, InputError
+from quant.api.errors import FewbitsError, InputError
 from service import results
 from service.settings import Settings, load_settings
 from service.stack import Stack, open_database
 from service.storage.folders import Scratch
 from service.storage.tables import Base
-from tests.caller import problem
+from testkit.caller import problem
 from tests.stacks import LocalCaller
 
 

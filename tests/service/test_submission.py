@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.caller import problem
+from testkit.caller import problem
 
 
 @pytest.fixture

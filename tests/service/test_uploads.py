@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from service import uploads
 from service.api.multipart import safe_name
 from service.storage.blobs import S3Blobs
-from tests.caller import problem
-from tests.servers import until
+from testkit.caller import problem
+from testkit.servers import until
 
 FORM = {"content-type": "multipart/form-data; boundary=edge"}
 OPENING = b'--edge\r\nContent-Disposition: form-data; name="file"; filename="a.npy"\r\n\r\n'

@@ -10,8 +10,8 @@ import psutil
 import pytest
 import redis
 
-from tests.caller import Caller, problem
-from tests.servers import Redis, Service, Worker, until
+from testkit.caller import Caller, problem
+from testkit.servers import Redis, Service, Worker, until
 from tests.stacks import STACKS, Deployment, require, stack_settings
 
 

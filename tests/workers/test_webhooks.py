@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from standardwebhooks import Webhook
 
-from quant.errors import InputError
+from quant.api.errors import InputError
 from service.webhook_hosts import check_webhook_url
 from tests.stacks import LocalCaller
 from workers import webhooks

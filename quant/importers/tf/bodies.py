@@ -7,9 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from quant.grid import Array
 from quant.importers.tf.graphs import Node, Program, output_types, rewrite, split
 from quant.importers.tf.inlining import inline
+from quant.ir.grid import Array
 
 LOOPS = ("While", "StatelessWhile")
 BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")

@@ -11,12 +11,12 @@ from flatbuffers import flexbuffers
 from tensorflow.lite.python.convert import convert_graphdef
 from tensorflow.lite.python.convert_phase import ConverterError
 
-from quant.errors import InputError
-from quant.graph import Model
-from quant.grid import TrainedGrid
+from quant.api.errors import InputError
+from quant.backends.litert.reader import read
 from quant.importers.tf.graphs import DETECTION_OP, Program, split
 from quant.importers.tf.marking import MARKER
-from quant.tflite.reader import read
+from quant.ir.graph import Model
+from quant.ir.grid import TrainedGrid
 
 MAX_GRAPH_BYTES = (1 << 31) - (1 << 24)  # a protocol buffer ends at 2 GiB
 

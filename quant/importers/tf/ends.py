@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from quant.errors import InputError
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe
 from quant.importers.tf.graphs import (
     DEFAULT_SIGNATURE,
     Program,
@@ -18,7 +19,6 @@ from quant.importers.tf.graphs import (
     split,
 )
 from quant.importers.tf.guard import refuse_outside_ops
-from quant.recipe import Recipe
 
 
 def cut(program: Program, recipe: Recipe) -> None:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from quant.errors import InputError
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe
 from quant.importers.tf.graphs import DEFAULT_SIGNATURE, Node, Program, output_types, split
 from quant.importers.tf.guard import refuse_outside_ops
-from quant.recipe import Recipe
 
 _NOT_OUTPUTS = ("Const", "Placeholder", "PlaceholderWithDefault", "NoOp", "Assert", "Switch")
 

@@ -10,8 +10,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from quant.errors import InputError
-from quant.grid import Array
+from quant.api.errors import InputError
+from quant.ir.grid import Array
 
 Node = Any  # a NodeDef
 Function = Any  # a FunctionDef

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable
 
-from quant.errors import InputError
+from quant.api.errors import InputError
 from quant.importers.tf.graphs import Node
 
 # What every SavedModel holds to write and read its checkpoint. They are never run here.

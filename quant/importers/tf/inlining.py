@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 
 import tensorflow as tf
 
-from quant.errors import InputError
+from quant.api.errors import InputError
 from quant.importers.tf.graphs import (
     Function,
     Node,

@@ -14,12 +14,12 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
-from quant.errors import InputError
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe
 from quant.importers.tf import optimized_layers
 from quant.importers.tf.ends import input_shape
 from quant.importers.tf.graphs import DEFAULT_SIGNATURE, Program
 from quant.importers.tf.keras_guard import refuse_custom_code, refuse_links
-from quant.recipe import Recipe
 
 
 def read_h5(path: Path, scratch: Path, recipe: Recipe) -> Program:

@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 from tensorflow.python.util import tf_export
 
-from quant.errors import InputError
+from quant.api.errors import InputError
 from quant.importers.tf.guard import refuse_op
 
 _WAY_OUT = "Export the model as a SavedModel or a float .tflite, and give that."

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from quant.errors import InputError
-from quant.grid import Array, TrainedGrid
+from quant.api.errors import InputError
 from quant.importers.tf.bodies import BRANCHES, LOOPS, open_bodies
 from quant.importers.tf.graphs import (
     Node,
@@ -25,14 +24,15 @@ from quant.importers.tf.graphs import (
     rewrite,
     split,
 )
-from quant.trained.nodes import (
+from quant.importers.trained.nodes import (
     FAKE_QUANT_OPS,
     ROUND_TRIP_OPS,
     fake_quant_grid,
     moving_grid,
     round_trip_grid,
 )
-from quant.trained.replay import snap
+from quant.ir.grid import Array, TrainedGrid
+from quant.ops.fake_quant import snap
 
 MARKER = "DebugIdentityV2"
 

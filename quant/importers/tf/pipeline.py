@@ -9,9 +9,9 @@ from pathlib import Path
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from quant import archives
-from quant.errors import InputError
-from quant.graph import Source
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe
+from quant.api.report import Finding
 from quant.importers.assembly import Part, assemble
 from quant.importers.formats import Format, find_model
 from quant.importers.signatures import check_signature
@@ -26,8 +26,8 @@ from quant.importers.tf.inlining import inline
 from quant.importers.tf.keras_files import read_h5, read_keras_folder
 from quant.importers.tf.marking import Marks, mark
 from quant.importers.tf.saved_model import read_saved_model
-from quant.recipe import Recipe
-from quant.report import Finding
+from quant.ir.graph import Source
+from quant.system import archives
 
 _KERAS_ALIAS = "serve"  # `model.export` saves its function under this key too
 # What Keras, h5py, protobuf and TensorFlow raise for a damaged file.

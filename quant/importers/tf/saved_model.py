@@ -10,13 +10,13 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from quant.errors import InputError
-from quant.grid import Array
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe
 from quant.importers.signatures import check_signature
 from quant.importers.tf.graphs import DEFAULT_SIGNATURE, Program
 from quant.importers.tf.guard import SAVER_OPS, refuse_outside_ops
 from quant.importers.tf.inlining import inline
-from quant.recipe import Recipe
+from quant.ir.grid import Array
 
 _INIT_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")

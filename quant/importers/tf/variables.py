@@ -7,7 +7,7 @@ import re
 import tensorflow as tf
 from tensorflow.python.framework import convert_to_constants
 
-from quant.errors import InputError
+from quant.api.errors import InputError
 from quant.importers.tf.graphs import Node, Program, called_functions, data_inputs, rewrite, split
 
 _UPDATES = {

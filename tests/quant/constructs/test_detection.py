@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
-from quant.graph import Op, Tensor
-from quant.rules import DETECTOR
-from quant.tflite.writer import serialize
-from tests.builder import Builder
-from tests.quant.jobs import compare, convert, normal_data, run, sqnr_db
+from quant.backends.litert.writer import serialize
+from quant.ir.graph import Op, Tensor
+from quant.ops.roles import DETECTOR
+from testkit.builder import Builder
+from testkit.jobs import compare, convert, normal_data, run, sqnr_db
 
 NAMES = ("boxes", "classes", "scores", "count")
 

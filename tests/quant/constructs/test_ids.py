@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from quant.tflite.schema import options
-from tests.builder import Builder
-from tests.quant.jobs import convert
+from quant.backends.litert.schema import options
+from testkit.builder import Builder
+from testkit.jobs import convert
 
 
 @pytest.mark.parametrize("io", ["float32", "int8"])

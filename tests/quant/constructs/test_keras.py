@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from quant.api.requests import Quantize
+from quant.backends.litert.reader import read_file
 from quant.engine import handle
-from quant.requests import Quantize
-from quant.tflite.reader import read_file
-from tests.quant.jobs import run, sqnr_db
+from testkit.jobs import run, sqnr_db
 
 SIGNAL, TOKENS = (10, 6), (10,)
 

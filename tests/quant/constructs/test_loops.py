@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from quant.errors import InputError
-from quant.passes import clean, specialize
-from quant.recipe import Recipe
-from quant.tflite.schema import options
-from quant.tflite.writer import serialize
-from tests.quant.constructs.flow import FlowBuilder, fused_layer, recurrent_layer
-from tests.quant.jobs import convert, normal_data, run, sqnr_db
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe
+from quant.backends.litert.schema import options
+from quant.backends.litert.writer import serialize
+from quant.passes.canonicalize import clean, specialize
+from testkit.flow import FlowBuilder, fused_layer, recurrent_layer
+from testkit.jobs import convert, normal_data, run, sqnr_db
 
 LSTM, RNN = "UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN"
 FUSED = {

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from quant.errors import InputError
-from quant.graph import Signature, Subgraph
-from quant.passes import clean, evaluate
-from quant.recipe import Recipe
-from quant.tflite.schema import VALID, options
-from tests.builder import Builder, small_classifier
-from tests.quant.jobs import compare, convert, normal_data
-from tests.quant.zoo import RULED, VARIANTS, case
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe
+from quant.backends.litert.schema import VALID, options
+from quant.ir.graph import Signature, Subgraph
+from quant.passes.canonicalize import clean, evaluator
+from testkit.builder import Builder, small_classifier
+from testkit.jobs import compare, convert, normal_data
+from testkit.zoo import RULED, VARIANTS, case
 
 
 def flattening(shape):
@@ -129,7 +129,7 @@ def test_a_constant_output_keeps_its_name(tmp_path):
 
 
 def test_with_nothing_to_fold_no_interpreter_is_made(monkeypatch):
-    monkeypatch.delattr(evaluate, "Session")
+    monkeypatch.delattr(evaluator, "Session")
     model = small_classifier()
     assert clean(model, Recipe())[0].tensors() == model.tensors()
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from quant.tflite.schema import options
-from tests.quant.constructs.flow import FlowBuilder
-from tests.quant.jobs import convert, normal_data, run, sqnr_db
+from quant.backends.litert.schema import options
+from testkit.flow import FlowBuilder
+from testkit.jobs import convert, normal_data, run, sqnr_db
 
 
 def streaming_model():

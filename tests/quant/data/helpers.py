@@ -5,10 +5,10 @@ import struct
 import numpy as np
 import pytest
 
+from quant.api.errors import InputError
+from quant.api.recipe import parse_recipe
 from quant.data import open_samples
-from quant.errors import InputError
-from quant.recipe import parse_recipe
-from tests.builder import Builder
+from testkit.builder import Builder
 
 
 def taking(*shape, dtype="float32", classes=3, **named):

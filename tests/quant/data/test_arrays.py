@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe
 from quant.data import arrays, describe, open_samples
-from quant.errors import InputError
-from quant.graph import Model, Signature
-from quant.recipe import Recipe
+from quant.ir.graph import Model, Signature
 from tests.quant.data.helpers import encoder, noise, npz, opened, refusal, stacked, taking
 
 X = noise(12, 4, 5, 3)

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from quant.api.errors import InputError
 from quant.data.formats import identify
-from quant.errors import InputError
 
 
 @pytest.mark.parametrize(

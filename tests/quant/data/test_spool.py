@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from quant.api.errors import InputError
 from quant.data import spool as module
 from quant.data.spool import spool
-from quant.errors import InputError
 from tests.quant.data.helpers import noise, opened, refusal, stacked, taking
 
 A, B = noise(5, 2), noise(5, 3)

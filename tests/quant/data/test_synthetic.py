@@ -3,10 +3,10 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 from numpy.testing import assert_array_equal
 
+from quant.backends.litert.schema import options
+from quant.backends.litert.writer import serialize
 from quant.data import synthetic_samples
-from quant.tflite.schema import options
-from quant.tflite.writer import serialize
-from tests.builder import Builder
+from testkit.builder import Builder
 from tests.quant.data.helpers import encoder, taking
 
 

@@ -5,13 +5,13 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from quant.api.errors import InputError
+from quant.api.recipe import parse_recipe
+from quant.api.requests import Quantize
+from quant.backends.litert.reader import read_file
+from quant.backends.litert.runtime import running
 from quant.engine import handle
-from quant.errors import InputError
 from quant.importers import load
-from quant.recipe import parse_recipe
-from quant.requests import Quantize
-from quant.runtime import running
-from quant.tflite.reader import read_file
 
 
 def normal(*shape, seed=0):

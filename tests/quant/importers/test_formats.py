@@ -5,9 +5,9 @@ import zipfile
 
 import pytest
 
-from quant.errors import InputError
+from quant.api.errors import InputError
 from quant.importers.formats import identify
-from tests.builder import write_case
+from testkit.builder import write_case
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
-from benchmarks.fake_quant import fake_quant, write_frozen_graph
-from quant.runtime import Session
-from quant.tflite.writer import serialize
+from quant.backends.litert.runtime import Session
+from quant.backends.litert.writer import serialize
+from testkit.fake_quant import fake_quant, write_frozen_graph
 from tests.quant.importers.sources import (
     assert_gives,
     float_ops,

@@ -10,8 +10,8 @@ import tensorflow as tf
 import tensorflow_model_optimization as tfmot
 import tf_keras
 
+from quant.backends.litert.runtime import Session, running
 from quant.importers import cache
-from quant.runtime import Session, running
 from tests.quant.importers.sources import (
     assert_gives,
     float_ops,

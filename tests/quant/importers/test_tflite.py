@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from benchmarks.fake_quant import SHAPE, fake_quant
-from quant.graph import Model, Signature, Tensor
-from quant.grid import Grid
-from quant.runtime import Session
-from quant.tflite.reader import read
-from quant.tflite.schema import numpy_type, options
-from quant.tflite.writer import serialize
-from tests.builder import Builder, small_classifier, write_case
+from quant.backends.litert.reader import read
+from quant.backends.litert.runtime import Session
+from quant.backends.litert.schema import numpy_type, options
+from quant.backends.litert.writer import serialize
+from quant.ir.graph import Model, Signature, Tensor
+from quant.ir.grid import Grid
+from testkit.builder import Builder, small_classifier, write_case
+from testkit.fake_quant import SHAPE, fake_quant
 from tests.quant.importers.sources import (
     assert_gives,
     float_ops,

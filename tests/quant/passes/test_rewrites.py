@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from quant.passes import clean
-from quant.passes.forms import best_forms
-from quant.recipe import Recipe
-from quant.targets import TARGETS
-from quant.tflite.schema import VALID, options
-from quant.tflite.writer import serialize
-from tests.builder import Builder
-from tests.quant.networks import float_outputs, layer_norm, random_conv_net
+from quant.api.recipe import Recipe
+from quant.backends import TARGETS
+from quant.backends.litert.schema import VALID, options
+from quant.backends.litert.writer import serialize
+from quant.passes.canonicalize import clean
+from quant.passes.legalize import best_forms
+from testkit.builder import Builder
+from testkit.networks import float_outputs, layer_norm, random_conv_net
 
 
 def rewritten(model):

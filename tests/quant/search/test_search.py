@@ -2,11 +2,11 @@ import msgspec
 import numpy as np
 import pytest
 
-from quant.errors import InputError
-from quant.tflite.schema import options
-from tests.builder import Builder, small_classifier
-from tests.quant.jobs import convert, normal_data, run, sqnr_db
-from tests.quant.networks import correlated_data, deep_dense_net, dominant_channel_net
+from quant.api.errors import InputError
+from quant.backends.litert.schema import options
+from testkit.builder import Builder, small_classifier
+from testkit.jobs import convert, normal_data, run, sqnr_db
+from testkit.networks import correlated_data, deep_dense_net, dominant_channel_net
 
 
 def search(folder, model, data, **recipe):

@@ -1,0 +1,1 @@
+"""What users give and get: the recipe, the report and errors. Nothing here loads NumPy."""

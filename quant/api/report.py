@@ -1,0 +1,221 @@
+"""What the engine tells users: the same data from the command, the library and the API."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+
+from quant.api.recipe import Recipe
+
+Verdict = Literal["ok", "goal_missed", "degraded"]
+Severity = Literal["info", "warning", "error"]
+
+
+class Finding(msgspec.Struct, kw_only=True):
+    """Something a user should know, and what was done or can be done about it."""
+
+    code: str
+    severity: Severity
+    tensor: str | None = None
+    message: str
+    remedy: str
+    # The remedy as recipe fields: objects merge into the job's recipe, and lists append to it.
+    recipe_change: dict[str, Any] | None = None
+
+
+class Port(msgspec.Struct, kw_only=True):
+    """An input or output. Real value = scale * (code - zero_point); -1 is an open dimension."""
+
+    name: str
+    tensor: str
+    signature: str | None
+    type: str
+    shape: list[int]
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+class Output(Port, kw_only=True):
+    """An output, and how close it is to the source's."""
+
+    sqnr_db: float
+    agreement: float | None = None
+    float_accuracy: float | None = None
+    accuracy: float | None = None
+
+
+class CheckedOn(msgspec.Struct, kw_only=True):
+    """The samples on which the written file was measured."""
+
+    source: Literal["eval_data", "held_out", "calibration", "synthetic"]
+    samples: int
+
+
+class Layer(msgspec.Struct, kw_only=True):
+    """One op, named after its first output."""
+
+    name: str
+    op: str
+    scheme: str
+    input_types: list[str]
+    output_types: list[str]
+    # Estimates, from effort `balanced` up: its part of the output error (0 to 1), and the SQNR
+    # that the outputs would have if it were the only quantized layer.
+    error_share: float | None = None
+    sqnr_db: float | None = None
+
+
+class Histogram(msgspec.Struct, kw_only=True):
+    """Counts of sampled values in equal bins from `low` to `high`."""
+
+    low: float
+    high: float
+    counts: list[int]
+
+
+class GridSummary(msgspec.Struct, kw_only=True):
+    """How a tensor is stored. `min` and `max` are the real values of its extreme codes."""
+
+    type: str
+    num_bits: int
+    axis: int | None
+    scales: list[float]
+    zero_points: list[int]
+    min: float
+    max: float
+
+
+class TensorStatistics(msgspec.Struct, kw_only=True):
+    """The range that a float tensor was seen to take, and the grid it was given."""
+
+    name: str
+    kind: Literal["activation", "weight"]
+    shape: list[int]
+    min: float
+    max: float
+    histogram: Histogram | None = None
+    grid: GridSummary | None = None
+
+
+class FakeQuant(msgspec.Struct, kw_only=True):
+    """A fake-quant node of the source, and the grid that it became."""
+
+    name: str
+    op: str
+    tensor: str | None
+    kind: Literal["activation", "weight"]
+    num_bits: int
+    narrow_range: bool
+    axis: int | None
+    scales: list[float]
+    zero_points: list[int]
+    status: Literal["kept", "moved", "float"]
+    grid: GridSummary | None = None
+
+
+class Size(msgspec.Struct, kw_only=True):
+    """`source_bytes` is the source as a .tflite file."""
+
+    source_bytes: int
+    bytes: int
+
+
+class Latency(msgspec.Struct, kw_only=True):
+    """One run on one thread of the machine that did the job."""
+
+    float_ms: float
+    quantized_ms: float
+    off_xnnpack: dict[str, int] = {}
+
+
+class Refusal(msgspec.Struct, kw_only=True):
+    """Why a target would not take an op."""
+
+    op: str
+    tensor: str
+    reason: str
+    remedy: str
+
+
+class TargetFit(msgspec.Struct, kw_only=True):
+    """Whether a target takes a file. `tool` names the device tool that confirmed it, if any."""
+
+    target: str
+    accepted: bool
+    refusals: list[Refusal] = []
+    tool: str | None = None
+    arena_bytes: int | None = None
+    flash_bytes: int | None = None
+    max_step_difference: int | None = None
+    cpu_ops: list[str] = []
+    estimates: dict[str, float] = {}
+
+
+class Trial(msgspec.Struct, kw_only=True):
+    """A file that the engine made and ran while it searched."""
+
+    label: str
+    bytes: int
+    sqnr_db: float
+    agreement: float | None = None
+    chosen: bool = False
+
+
+class Comparison(msgspec.Struct, kw_only=True):
+    """A quantized file beside its source. SQNR is the outputs' mean, agreement their least."""
+
+    verdict: Verdict
+    sqnr_db: float
+    agreement: float | None
+    inputs: list[Port]
+    outputs: list[Output]
+    checked_on: CheckedOn
+    layers: list[Layer]
+    findings: list[Finding]
+    size: Size
+    latency: Latency
+
+
+class Report(Comparison, kw_only=True):
+    """The outcome of a quantization. `recipe` is resolved: it reproduces the file."""
+
+    recipe: Recipe
+    target: TargetFit
+    tensors: list[TensorStatistics]
+    fake_quants: list[FakeQuant]
+    trials: list[Trial]
+    stage_seconds: dict[str, float]
+    versions: dict[str, str]
+
+
+class ModelSummary(msgspec.Struct, kw_only=True):
+    """What is in a model."""
+
+    format: str
+    bytes: int
+    inputs: list[Port]
+    outputs: list[Port]
+    signatures: list[str]
+    ops: dict[str, int]
+    parameters: int
+    fake_quants: int
+    quantized: bool
+    findings: list[Finding]
+    target: TargetFit | None = None
+
+
+class ArraySummary(msgspec.Struct, kw_only=True):
+    """One array of a dataset; axis 0 counts samples, and -1 is a size that varies."""
+
+    name: str
+    type: str
+    shape: list[int]
+
+
+class DataSummary(msgspec.Struct, kw_only=True):
+    """What is in a dataset."""
+
+    format: str
+    samples: int
+    arrays: list[ArraySummary]

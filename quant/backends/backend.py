@@ -1,0 +1,153 @@
+"""The form of a target's table. The same rows steer a plan, and judge a written file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from quant.api.recipe import INTEGER_SCHEMES, TargetName
+from quant.ir.graph import Op, Tensor
+from quant.ops.roles import (
+    DETECTOR,
+    constant_filter,
+    filter_of,
+    real_operands,
+    real_results,
+    scale_rule,
+)
+
+# Says what is wrong with an op, if anything. It is asked of float ops too, which have no grids.
+Limit = Callable[[Op], str | None]
+
+_TYPED_BY_INPUT = ("CAST", "QUANTIZE", "DEQUANTIZE", "SHAPE", DETECTOR)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`weights` has, by the activations' type, the types that the op's filter may have.
+
+    A star after one of those allows a scale per channel. No types at all means any.
+    """
+
+    types: tuple[str, ...]
+    limits: tuple[Limit, ...] = ()
+    weights: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def takes_weights(self, dtype: str, storage: str, per_axis: bool = False) -> bool:
+        allowed = self.weights.get(dtype, ())
+        return f"{storage}*" in allowed or (storage in allowed and not per_axis)
+
+
+def rows(labels: str, types: str, *limits: Limit, **weights: str) -> dict[str, Kernel]:
+    """One kernel for several ops. Every list is given as words."""
+    storages = {dtype: tuple(words.split()) for dtype, words in weights.items()}
+    return dict.fromkeys(labels.split(), Kernel(tuple(types.split()), limits, storages))
+
+
+def typed_tensor(op: Op) -> Tensor | None:
+    """The tensor by whose type a kernel is chosen."""
+    if op.label in _TYPED_BY_INPUT or scale_rule(op) == "index":
+        return op.input(0)
+    if (filter := filter_of(op)) and op.kind != "EMBEDDING_LOOKUP":
+        return op.input(filter.source)
+    return next(iter(op.outputs or op.operands[::-1]), None)
+
+
+@dataclass(frozen=True)
+class Target:
+    """The planner's questions are about ops of the float graph, and their types are activations'.
+
+    With no `kernels`, a target has all that the rule table has.
+    """
+
+    name: TargetName
+    default_io: str  # float32, or "integer": the type of the activations
+    wide_scheme: str  # what a layer that 8 bits ruin is widened to
+    kernels: Mapping[str, Kernel] | None = None
+
+    @property
+    def is_device(self) -> bool:
+        return self.kernels is not None
+
+    def runs(self, op: Op, dtype: str) -> bool:
+        """Whether the op has a sound kernel for this type, given that the rule table has one."""
+        return self.objection(op, dtype) is None
+
+    def objection(self, op: Op, dtype: str) -> str | None:
+        """Why an op of the float graph would not run with activations of this type."""
+        if not real_operands(op) and not real_results(op):
+            return self.refusal(op)
+        storage = "int8" if constant_filter(op) and dtype != "float32" else dtype
+        return self._fault(op, dtype, storage, per_axis=False)
+
+    def refusal(self, op: Op) -> str | None:
+        """Why an op of a written file would not run."""
+        tensor, filter = typed_tensor(op), filter_of(op)
+        dtype = tensor.dtype if tensor else ""
+        if filter is None:
+            return self._fault(op, dtype, dtype, per_axis=False)
+        weights = op.input(filter.index)
+        return self._fault(op, dtype, weights.dtype, bool(weights.grid and weights.grid.per_axis))
+
+    def _fault(self, op: Op, dtype: str, storage: str, per_axis: bool) -> str | None:
+        if self.kernels is None:
+            return None
+        if (kernel := self.kernels.get(op.label)) is None:
+            return f"it has no kernel on {self.name}"
+        if kernel.types and dtype not in kernel.types:
+            return f"it has no {dtype} kernel on {self.name}"
+        if kernel.weights and not kernel.takes_weights(dtype, storage, per_axis):
+            scales = " with a scale per channel" if kernel.takes_weights(dtype, storage) else ""
+            return f"its {dtype} kernel on {self.name} takes no {storage} weights{scales}"
+        fault = next(filter(None, (limit(op) for limit in kernel.limits)), None)
+        return fault and f"on {self.name} {fault}"
+
+    def runs_scheme(self, scheme: str) -> bool:
+        return not self.is_device or scheme in (*INTEGER_SCHEMES, "float32")
+
+    def per_axis(self, op: Op, dtype: str, storage: str) -> bool:
+        """Whether the op's weights, stored as `storage`, may have a scale per output channel."""
+        if self.kernels is not None:
+            return self.kernels[op.kind].takes_weights(dtype, storage, per_axis=True)
+        return op.kind != "BATCH_MATMUL" or dtype == "float32"
+
+    def packs(self, op: Op, dtype: str, storage: str) -> bool:
+        """Whether the op's weights may be stored as int4 or int2."""
+        if self.kernels is not None and not self.kernels[op.kind].takes_weights(dtype, storage):
+            return False
+        # XNNPACK, which measures every file, takes a dense layer only if its rows end on a byte.
+        per_byte = 2 if storage == "int4" else 4
+        return op.kind != "FULLY_CONNECTED" or op.input(1).shape[-1] % per_byte == 0
+
+
+def constant(*places: int) -> Limit:
+    def limit(op: Op) -> str | None:
+        operands = (op.optional_input(place) for place in places)
+        live = [tensor for tensor in operands if tensor and not tensor.is_constant]
+        return f"{live[0].name} must be a constant" if live else None
+
+    return limit
+
+
+def max_rank(most: int) -> Limit:
+    def limit(op: Op) -> str | None:
+        rank = max(len(tensor.shape) for tensor in (*op.operands, *op.outputs))
+        return f"it takes {most} axes at most, not {rank}" if rank > most else None
+
+    return limit
+
+
+def gives(**results: str) -> Limit:
+    """For a conversion: by the operand's type, the types that the result may have."""
+
+    def limit(op: Op) -> str | None:
+        source, result = op.input(0).dtype, op.output.dtype
+        allowed = source not in results or result in results[source].split()
+        return None if allowed else f"it cannot turn {source} into {result}"
+
+    return limit
+
+
+def one_grid(op: Op) -> str | None:
+    grids = {tensor.grid.key for tensor in (*op.operands, *op.outputs) if tensor.grid}
+    return "its operands and result need one scale and zero point" if len(grids) > 1 else None

@@ -1,0 +1,1 @@
+"""LiteRT: its file format, its kernels and its interpreter."""

@@ -1,1 +1,0 @@
-"""Measures the values that a float model's tensors take on sample data."""

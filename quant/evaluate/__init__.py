@@ -1,0 +1,1 @@
+"""Runs a file beside its source, gives the verdict, and explains it."""

@@ -1,0 +1,104 @@
+"""Estimates the output error that each rounding in a plan causes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from quant.analysis.tails import Profile, softmax_inputs
+from quant.api.report import Layer
+from quant.evaluate.measure import Measurement, decibels
+from quant.ir.graph import Op, Tensor
+from quant.ir.grid import Grid
+from quant.ops.roles import constant_filter, real_operands, rounds, scale_rule
+from quant.plan import Plan, Step
+
+# A scale per row, chosen at run time, loses about this share of what one fixed grid does.
+_DYNAMIC_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class ErrorSource:
+    """`error` is relative to the energy of the outputs. `op` is the layer that it is charged to."""
+
+    op: Op
+    tensor: Tensor
+    kind: Literal["rounding", "clipping", "weights"]
+    error: float
+
+
+def error_sources(
+    plan: Plan, profiles: Mapping[Tensor, Profile], lattices: Mapping[Tensor, float], refitted: bool
+) -> list[ErrorSource]:
+    """`lattices` has the steps of the inputs that a grid can hold exactly."""
+    sources: list[ErrorSource] = []
+    written: set[Tensor] = set()
+    logits = softmax_inputs(plan.steps)
+
+    def charge(op: Op, tensor: Tensor, grid: Grid, clips: bool = True) -> None:
+        profile, exact = profiles.get(tensor), abs(lattices.get(tensor, 0) / grid.step - 1) < 1e-4
+        if profile and not exact:
+            sources.append(ErrorSource(op, tensor, "rounding", profile.rounding_error(grid.step)))
+            if clips and tensor not in logits:
+                sources.append(
+                    ErrorSource(op, tensor, "clipping", profile.clipping_error(grid.range))
+                )
+
+    for op, step in plan.steps.items():
+        if op.kind == "FAKE_QUANT":  # the source rounds here too
+            written.add(op.output)
+            continue
+        for tensor, grid in zip(op.inputs, step.inputs, strict=True):
+            if tensor and grid and not tensor.is_constant and tensor not in written:
+                written.add(tensor)
+                charge(op, tensor, grid)
+        looks_up = all(tensor.is_constant for tensor in real_operands(op))
+        for tensor, grid in zip(op.outputs, step.outputs, strict=True):
+            if grid:
+                written.add(tensor)
+                if rounds(op) or looks_up:
+                    charge(op, tensor, grid, clips=scale_rule(op) != "fixed")
+        if (error := _weight_error(op, step, profiles, refitted)) is not None:
+            sources.append(ErrorSource(op, op.input(1), "weights", error))
+    return sources
+
+
+def _weight_error(
+    op: Op, step: Step, profiles: Mapping[Tensor, Profile], refitted: bool
+) -> float | None:
+    filter = constant_filter(op)
+    if filter is None or (grid := step.inputs[filter.index]) is None or op.output not in profiles:
+        return None
+    weights, effect = op.input(filter.index), profiles[op.output].effect
+    if op.kind == "EMBEDDING_LOOKUP":
+        return float(effect.active.sum() * np.mean(grid.scale**2) / 12)
+    source = profiles.get(op.input(filter.source))
+    channels = len(effect.active)
+    if source is None:
+        return None
+    taps = weights.size // op.output.shape[-1]
+    noise = np.resize((grid.scale.mean(axis=1) if grid.block else grid.scale) ** 2 / 12, channels)
+    noise *= taps * (taps > 1 and weights.trained is None)
+    variance, offset = source.effect.variance, source.effect.mean**2
+    if op.kind != "DEPTHWISE_CONV_2D" or len(variance) != channels:
+        variance, offset = variance.mean(), offset.mean()
+    # Uncorrected, the inputs' mean shifts every position of a channel the same way.
+    error = noise @ (effect.active * variance + (0 if refitted else effect.coherent * offset))
+    if step.precision.scheme == "dynamic":
+        error += _DYNAMIC_SHARE * source.rounding_error((source.span[1] - source.span[0]) / 255)
+    return float(error)
+
+
+def rank_layers(layers: list[Layer], sources: list[ErrorSource], measured: Measurement) -> None:
+    """Fill in each layer's share, scaled so that all add up to the error that was measured."""
+    errors: Counter[tuple[str, str]] = Counter()
+    for source in sources:
+        errors[source.op.layer] += source.error  # type: ignore[assignment]
+    total = sum(errors.values())
+    for layer in layers if total > 0 else ():
+        layer.error_share = round(errors[layer.name, layer.op] / total, 5)
+        layer.sqnr_db = round(decibels(1, measured.noise * errors[layer.name, layer.op] / total), 1)

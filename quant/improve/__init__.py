@@ -1,1 +1,0 @@
-"""Methods that lower the error of a plan, using only unlabelled samples."""

@@ -1,0 +1,1 @@
+"""The graph, its grids and weights, and the means to edit it."""

@@ -1,0 +1,211 @@
+"""The graph type. Tensors and ops are compared by identity, so they serve as dictionary keys."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from quant.api.report import Finding
+from quant.ir.grid import Array, Grid, TrainedGrid, TrainedWeights
+
+# The fields of an op's options that hold the index of a subgraph that it runs.
+SUBGRAPH_FIELDS = (
+    "condSubgraphIndex",
+    "bodySubgraphIndex",
+    "thenSubgraphIndex",
+    "elseSubgraphIndex",
+    "initSubgraphIndex",
+    "decompositionSubgraphIndex",
+    "comparatorSubgraphIndex",
+    "updateComputationSubgraphIndex",
+    "branchSubgraphIndices",
+)
+
+
+@dataclass(eq=False, repr=False)
+class Tensor:
+    """`dtype` is the schema's type name in lower case. Never write into `data`: replace it."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+    data: Array | None = None  # int4 and int2 codes are unpacked to int8; strings are raw bytes
+    grid: Grid | None = None
+    trained: TrainedWeights | None = None
+    open_shape: tuple[int, ...] | None = None  # the shape, with -1 where a size may change
+    is_variable: bool = False
+    sparsity: Any = None
+    step_of: Tensor | None = None  # in an unrolled loop, the tensor of the body that this repeats
+
+    @classmethod
+    def constant(cls, name: str, values: Any, dtype: str = "float32") -> Tensor:
+        data = np.asarray(values, dtype)
+        return cls(name, data.shape, dtype, data)
+
+    @property
+    def values(self) -> Array:
+        """A constant's data."""
+        assert self.data is not None, f"{self.name} is not a constant"
+        return self.data
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data is not None
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype == "float32"
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def __repr__(self) -> str:
+        return f"<{self.name} {self.dtype}{list(self.shape)}>"
+
+
+@dataclass(eq=False)
+class Op:
+    """`kind` is the builtin's name or CUSTOM, and `options` an options object of the schema.
+
+    A FAKE_QUANT op whose options are a TrainedGrid marks a trained activation grid. It is never
+    written to a file.
+    """
+
+    kind: str
+    inputs: list[Tensor | None]  # None is an optional operand that is left out
+    outputs: list[Tensor]
+    options: Any = None
+    custom_code: str | None = None
+    custom_options: bytes | None = None
+    intermediates: list[Tensor] = field(default_factory=list)
+    version: int = 1
+    origin: tuple[str, str] | None = None  # the `layer` of the source op that a rewrite replaced
+
+    @property
+    def layer(self) -> tuple[str, str]:
+        """The name and the type by which users know this op."""
+        return self.origin or (self.name, self.label)
+
+    @property
+    def name(self) -> str:
+        return self.outputs[0].name if self.outputs else self.kind
+
+    @property
+    def label(self) -> str:
+        return self.custom_code or self.kind
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    @property
+    def operands(self) -> list[Tensor]:
+        return [tensor for tensor in self.inputs if tensor is not None]
+
+    @property
+    def called_subgraphs(self) -> list[int]:
+        fields = (getattr(self.options, name, ()) for name in SUBGRAPH_FIELDS)
+        return [int(index) for indices in fields if indices != () for index in np.ravel(indices)]
+
+    def input(self, index: int) -> Tensor:
+        tensor = self.inputs[index]
+        assert tensor is not None, f"{self.kind} {self.name} lacks input {index}"
+        return tensor
+
+    def optional_input(self, index: int | None) -> Tensor | None:
+        return self.inputs[index] if index is not None and index < len(self.inputs) else None
+
+
+@dataclass(eq=False)
+class Subgraph:
+    """Ops in the order in which they run. It holds the tensors that they and its ends name."""
+
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    ops: list[Op]
+    name: str = "main"
+
+    def tensors(self) -> list[Tensor]:
+        used = (t for op in self.ops for t in (*op.operands, *op.intermediates, *op.outputs))
+        return list(dict.fromkeys([*self.inputs, *used, *self.outputs]))
+
+    def producers(self) -> dict[Tensor, Op]:
+        return {tensor: op for op in self.ops for tensor in op.outputs}
+
+    def consumers(self) -> defaultdict[Tensor, list[Op]]:
+        consumers: defaultdict[Tensor, list[Op]] = defaultdict(list)
+        for op in self.ops:
+            for tensor in dict.fromkeys(op.operands):
+                consumers[tensor].append(op)
+        return consumers
+
+
+@dataclass
+class Signature:
+    """Names for a subgraph's ends, each mapped to a position in its inputs or outputs."""
+
+    key: str | None
+    subgraph: int
+    inputs: dict[str, int]
+    outputs: dict[str, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """A way to call a model. The names are in the order of the subgraph's inputs and outputs."""
+
+    key: str | None
+    index: int
+    subgraph: Subgraph
+    input_names: list[str]
+    output_names: list[str]
+
+
+@dataclass(eq=False)
+class Model:
+    """A .tflite model in memory."""
+
+    subgraphs: list[Subgraph]
+    signatures: list[Signature] = field(default_factory=list)
+    metadata: dict[str, bytes] = field(default_factory=dict)
+    description: str = ""
+    appended: bytes = b""  # a zip archive after the flatbuffer: labels, vocabularies
+
+    def ops(self) -> Iterator[Op]:
+        return (op for subgraph in self.subgraphs for op in subgraph.ops)
+
+    def tensors(self) -> list[Tensor]:
+        return list(dict.fromkeys(t for subgraph in self.subgraphs for t in subgraph.tensors()))
+
+    def entries(self) -> list[Entry]:
+        """One entry per subgraph that users call: the first, and those with a signature."""
+        named = {0: Signature(None, 0, {}, {})}
+        named |= {signature.subgraph: signature for signature in reversed(self.signatures)}
+        return [self._entry(named[index]) for index in sorted(named)]
+
+    def _entry(self, signature: Signature) -> Entry:
+        def names(positions: dict[str, int], tensors: list[Tensor]) -> list[str]:
+            by_position = {position: name for name, position in positions.items()}
+            return [by_position.get(index, tensor.name) for index, tensor in enumerate(tensors)]
+
+        subgraph = self.subgraphs[signature.subgraph]
+        inputs = names(signature.inputs, subgraph.inputs)
+        outputs = names(signature.outputs, subgraph.outputs)
+        return Entry(signature.key, signature.subgraph, subgraph, inputs, outputs)
+
+
+@dataclass(eq=False)
+class Source:
+    """A user's model as a graph, whatever format it came in."""
+
+    model: Model
+    format: str
+    tflite_bytes: int
+    trained_grids: list[TrainedGrid] = field(default_factory=list)  # attached to the graph or not
+    findings: list[Finding] = field(default_factory=list)

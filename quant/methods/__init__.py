@@ -1,0 +1,1 @@
+"""Ways to lower the error of a plan."""

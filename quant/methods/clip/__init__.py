@@ -1,0 +1,1 @@
+"""Chooses activations' ranges, trading clipping against rounding."""

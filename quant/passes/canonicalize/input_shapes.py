@@ -1,0 +1,83 @@
+"""Gives a model's inputs their sizes: those of the recipe, and 1 for an open batch."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe
+from quant.ir.graph import Model, Tensor
+
+
+def sized_inputs(model: Model, recipe: Recipe) -> dict[Tensor, Tensor]:
+    """Each input of each entry, and the tensor that takes its place."""
+    sized, used, wanted = {}, set(), recipe.input_shapes
+    for entry in model.entries():
+        for name, tensor in zip(entry.input_names, entry.subgraph.inputs, strict=True):
+            bare = re.sub(r"^serving_default_|:0$", "", tensor.name)
+            keys = [key for key in (name, tensor.name, bare) if key in wanted]
+            used.update(keys)
+            sized[tensor] = _resized(tensor, keys[0], wanted[keys[0]]) if keys else _single(tensor)
+            if recipe.target != "litert":
+                sized[tensor] = _fixed(sized[tensor], name, recipe.target)
+    if unknown := [key for key in wanted if key not in used]:
+        names = dict.fromkeys(name for entry in model.entries() for name in entry.input_names)
+        raise InputError(
+            "bad_recipe",
+            f"Recipe field input_shapes: the model has no input '{unknown[0]}'. "
+            f"Its inputs are {', '.join(names)}.",
+            "input_shapes",
+        )
+    return sized
+
+
+def sized_like(model: Model, other: Model) -> dict[Tensor, Tensor]:
+    """The open inputs of a model, with the sizes that another form of it has for them."""
+    sized = {}
+    for ours, theirs in zip(model.entries(), other.entries(), strict=False):
+        named = dict(zip(theirs.input_names, theirs.subgraph.inputs, strict=True))
+        pairs = zip(ours.input_names, ours.subgraph.inputs, theirs.subgraph.inputs, strict=False)
+        for name, tensor, in_place in pairs:
+            twin = named.get(name, in_place)
+            if tensor.open_shape and _fits(tensor.open_shape, twin.open_shape or twin.shape):
+                sized[tensor] = replace(tensor, shape=twin.shape, open_shape=twin.open_shape)
+    return sized
+
+
+def _fits(declared: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    sides = zip(declared, shape, strict=False)
+    return len(shape) == len(declared) and all(old in (-1, new) for old, new in sides)
+
+
+def _single(tensor: Tensor) -> Tensor:
+    """An input with one axis may well be a signal, so that axis stays open."""
+    if not tensor.open_shape or tensor.open_shape[0] != -1 or len(tensor.shape) < 2:
+        return tensor
+    rest = tensor.open_shape[1:]
+    open_shape = (1, *rest) if -1 in rest else None
+    return replace(tensor, shape=(1, *tensor.shape[1:]), open_shape=open_shape)
+
+
+def _fixed(tensor: Tensor, name: str, target: str) -> Tensor:
+    """A device plans its memory once, so there a lone open axis counts as the batch too."""
+    if tensor.open_shape and len(tensor.open_shape) > 1:
+        raise InputError(
+            "target_refused",
+            f"{target} needs fixed shapes, and input '{name}' has the shape "
+            f"{list(tensor.open_shape)}. Give its sizes in the recipe's field input_shapes.",
+            "input_shapes",
+        )
+    return replace(tensor, open_shape=None) if tensor.open_shape else tensor
+
+
+def _resized(tensor: Tensor, name: str, shape: tuple[int, ...]) -> Tensor:
+    declared = tensor.open_shape or tensor.shape
+    if not _fits(declared, shape):
+        raise InputError(
+            "bad_recipe",
+            f"Recipe field input_shapes: input '{name}' has the shape {list(declared)}, so it "
+            f"cannot be {list(shape)}. Give every axis, and change only those that are -1.",
+            "input_shapes",
+        )
+    return replace(tensor, shape=tuple(shape), open_shape=None)

@@ -1,0 +1,1 @@
+"""Finds the blocks that exporters spell out, such as layer norm."""

@@ -1,0 +1,188 @@
+"""One quantization, from a user's files to a checked .tflite and its report."""
+
+from __future__ import annotations
+
+import platform
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import ai_edge_litert
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from quant import __version__
+from quant.analysis.statistics import shown_histograms
+from quant.analysis.store import StatisticsCache
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe
+from quant.api.report import Finding, Report, Size, TargetFit
+from quant.api.requests import Progress, Quantize
+from quant.backends.litert.runtime import RunError
+from quant.check.soundness import check_builtin_kernels
+from quant.data.workload import open_workload
+from quant.evaluate.diagnosis import diagnose
+from quant.evaluate.diagnosis.causes import equalized_channels, mask_constants
+from quant.evaluate.diagnosis.drift import drift
+from quant.evaluate.measure import Measurement, Reference, source_does_not_run
+from quant.evaluate.tables import fake_quant_rows, tensor_rows
+from quant.evaluate.verdict import comparison
+from quant.importers import load
+from quant.ir.graph import Model, Source
+from quant.passes.canonicalize import clean
+from quant.plan.precision import check_overrides
+from quant.plan.resolve import is_integer, resolve
+from quant.search import search
+from quant.search.attempts import Attempt, Attempts
+from quant.search.quantizer import Quantizer, can_improve, uses_data
+from quant.system.parallel import available_cores
+from quant.system.stages import Stages
+
+HELD_SHARE = 0.1
+
+
+def quantize(request: Quantize, progress: Progress) -> Report:
+    stages = Stages(progress)
+    threads = request.threads or available_cores()
+    cache_dir = Path(request.cache_dir) if request.cache_dir else None
+    with stages("load"):
+        source = load(Path(request.model), request.recipe, cache_dir)
+        if is_integer(source.model):
+            raise InputError(
+                "already_quantized",
+                "The model's ops are integer already. Give the float or quantization-aware model "
+                "that it was made from; `fewbits compare` measures this one against that.",
+            )
+    with stages("clean"):
+        model, findings = clean(source.model, request.recipe, request.data is not None)
+        recipe = resolve(request.recipe, model, has_data=request.data is not None)
+        check_overrides(model, recipe)
+    if recipe.goal and recipe.effort == "fast":  # a search needs what `balanced` measures
+        recipe = replace(recipe, effort="balanced")
+    job = _Job(request, source, model, findings, threads, stages)
+    report = job.run(recipe)
+    for safer in _safer_recipes(recipe, model, request) if request.recipe.scheme == "auto" else ():
+        if report.verdict == "degraded":
+            job.findings.append(_went_on(report, safer))
+            report = job.run(safer)
+    report.stage_seconds = {stage: round(seconds, 4) for stage, seconds in stages.seconds.items()}
+    return report
+
+
+@dataclass
+class _Job:
+    request: Quantize
+    source: Source
+    model: Model
+    findings: list[Finding]
+    threads: int
+    stages: Stages
+
+    def run(self, recipe: Recipe) -> Report:
+        request, stages, output = self.request, self.stages, Path(self.request.output)
+        with stages("load"):
+            held_share = HELD_SHARE if uses_data(self.model, recipe) else 0
+            workload = open_workload(
+                self.model, recipe, request.data, request.eval_data, held_share
+            )
+        cache = None
+        if request.cache_dir and request.data:
+            cache = StatisticsCache(
+                Path(request.cache_dir), [Path(request.model), Path(request.data)], recipe
+            )
+        try:
+            quantizer = Quantizer(self.model, recipe, workload.fit, self.threads, stages, cache)
+        except RunError as error:
+            raise source_does_not_run(error) from None
+        if quantizer.target.is_device:
+            from quant.check import admit
+
+            admit.refuse_early(quantizer.model, recipe)
+        with (
+            Reference(self.source.model, self.threads) as reference,
+            Attempts(quantizer, reference, workload) as attempts,
+        ):
+            chosen, findings = search(attempts, recipe, may_widen=request.recipe.scheme == "auto")
+            measured = attempts.measure(chosen, workload.check)
+            with stages("check"):
+                check_builtin_kernels(chosen.path, chosen.quantized, workload.check)
+                fit = TargetFit(target=recipe.target, accepted=True)
+                if quantizer.target.is_device:
+                    fit, noted = admit.admit(chosen.path, chosen.quantized, recipe, workload.check)
+                    findings += noted
+                shutil.copyfile(chosen.path, output)
+        if chosen.trial:
+            chosen.trial.chosen = True
+        with stages("report"):
+            findings += self.findings + self.source.findings + workload.findings
+            return self._report(attempts, chosen, measured, findings, fit)
+
+    def _report(
+        self,
+        attempts: Attempts,
+        chosen: Attempt,
+        measured: Measurement,
+        findings: list[Finding],
+        fit: TargetFit,
+    ) -> Report:
+        quantizer, workload, candidate = attempts.quantizer, attempts.workload, chosen.candidate
+        plan, extremes = candidate.plan, quantizer.statistics.extremes
+        profiles = quantizer.scaled_profiles(candidate.factors) if attempts.trials else {}
+        layers, causes = diagnose(
+            plan,
+            profiles,
+            quantizer.lattices if profiles else {},
+            measured,
+            refitted=candidate.refitted,
+            target=quantizer.target,
+        )
+        findings += plan.findings + causes
+        findings += mask_constants(extremes, quantizer.visible, plan.grids())
+        if candidate.factors and profiles:
+            findings += equalized_channels(quantizer.profiles, candidate.factors)
+        if self.request.eval_data and extremes:
+            findings += drift(quantizer.model, extremes, workload.check, self.threads)
+
+        size = Size(source_bytes=self.source.tflite_bytes, bytes=chosen.bytes)
+        compared = comparison(
+            chosen.quantized, measured, workload.checked_on, size, layers, findings
+        )
+        spans = quantizer.spans(candidate.factors)
+        histograms = shown_histograms(candidate.model, workload.fit, spans)
+        return Report(
+            **msgspec.structs.asdict(compared),
+            recipe=candidate.recipe,
+            target=fit,
+            tensors=tensor_rows(candidate.model, plan, spans, histograms),
+            fake_quants=fake_quant_rows(self.source, plan),
+            trials=attempts.trials,
+            stage_seconds={},
+            versions={
+                "fewbits": __version__,
+                "ai-edge-litert": ai_edge_litert.__version__,
+                "numpy": np.__version__,
+                "python": platform.python_version(),
+            },
+        )
+
+
+def _safer_recipes(recipe: Recipe, model: Model, request: Quantize) -> list[Recipe]:
+    """What `auto` goes on to when it could not search, and its result is degraded."""
+    if recipe.scheme == "dynamic":
+        return [replace(recipe, scheme="weight-only"), replace(recipe, scheme="float16")]
+    balanced = replace(recipe, effort="balanced")
+    can_search = recipe.effort == "fast" and request.data and can_improve(model, balanced)
+    return [balanced] if can_search else []
+
+
+def _went_on(degraded: Report, safer: Recipe) -> Finding:
+    first = degraded.recipe
+    raised = first.effort != safer.effort
+    return Finding(
+        code="effort_raised" if raised else "widened",
+        severity="info",
+        message=f"{first.scheme} at effort {first.effort} was degraded, with "
+        f"{degraded.sqnr_db:.1f} dB. Auto went on to {safer.effort if raised else safer.scheme}.",
+        remedy="Name a scheme to prevent that." if raised else "Give data for a smaller file.",
+    )

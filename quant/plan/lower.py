@@ -1,0 +1,228 @@
+"""Writes a plan down as an integer model, with conversions wherever two grids meet."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from quant.backends.litert.reader import release_pages
+from quant.backends.litert.schema import TYPE_CODES, options
+from quant.backends.litert.versions import operator_version
+from quant.ir.edit import for_xnnpack, with_options
+from quant.ir.graph import Model, Op, Subgraph, Tensor
+from quant.ir.grid import Array, Grid, code_limits
+from quant.ops.roles import RULES, clamp_of, filter_of, scalar_operand
+from quant.plan import Plan, Step
+from quant.plan.trained import unclipped
+
+# It would be stale: runtimes go by the operator versions.
+_STALE_METADATA = "min_runtime_version"
+_MIN_FLOAT16_SIZE = 32  # a smaller constant saves less than its conversion costs
+
+Codes = dict[tuple[object, ...], tuple[Array, Array]]
+
+
+def lower(model: Model, plan: Plan) -> Model:
+    codes: Codes = {}
+    subgraphs = []
+    for subgraph in model.subgraphs:
+        lowering = Lowering(subgraph, plan.ends, codes)
+        for op in subgraph.ops:
+            lowering.add(op, plan.steps[op])
+        subgraphs.append(lowering.finish())
+    metadata = {key: value for key, value in model.metadata.items() if key != _STALE_METADATA}
+    return replace(model, subgraphs=subgraphs, metadata=metadata, description="fewbits")
+
+
+def _is_narrow(grid: Grid) -> bool:
+    return (grid.low, grid.high) != code_limits(grid.dtype)
+
+
+class Lowering:
+    """Lowers one subgraph, an op at a time. `ops` is what it has written so far."""
+
+    def __init__(self, subgraph: Subgraph, ends: dict[Tensor, Grid], codes: Codes) -> None:
+        self.source = subgraph
+        self.ends = ends
+        self.is_trained = any(op.kind == "FAKE_QUANT" for op in subgraph.ops)
+        self.codes = codes  # shared between subgraphs, so that shared weights are stored once
+        self.ops: list[Op] = []
+        self.native: dict[Tensor, Tensor] = {}
+        self.forms: dict[tuple[Tensor, object], Tensor] = {}
+        self.inputs = [self._like(tensor, ends.get(tensor)) for tensor in subgraph.inputs]
+        self.native |= zip(subgraph.inputs, self.inputs, strict=True)
+
+    def add(self, op: Op, step: Step) -> None:
+        if op.kind == "FAKE_QUANT" or (step.precision.is_integer and RULES[op.kind].clamp):
+            self.native[op.output] = self._clamp(self.form(op.input(0), step.output), *clamp_of(op))
+            return
+        if step.precision.is_integer and (source := _needs_no_bound(op, step.outputs)):
+            self.native[op.output] = self.form(source, step.output)
+            return
+        inputs = [self._operand(op, step, index) for index in range(len(op.inputs))]
+        keeps_codes = op.kind in RULES and RULES[op.kind].shares_grid
+        results = [
+            self._like(tensor, unclipped(grid) if grid and not keeps_codes else grid)
+            for tensor, grid in zip(op.outputs, step.outputs, strict=True)
+        ]
+        for written in for_xnnpack(replace(op, inputs=inputs, outputs=results)):
+            self._append(replace(written, options=_options(op, step)))
+        for tensor, result, grid in zip(op.outputs, results, step.outputs, strict=True):
+            self.native[tensor] = self._convert(result, grid)
+
+    def finish(self) -> Subgraph:
+        outputs = [self.form(tensor, self.ends.get(tensor)) for tensor in self.source.outputs]
+        # The ends keep the source's names, and every other tensor gets one of its own.
+        names = {new: old.name for old, new in zip(self.source.outputs, outputs, strict=True)}
+        names |= {new: old.name for old, new in zip(self.source.inputs, self.inputs, strict=True)}
+        subgraph = Subgraph(self.inputs, outputs, self.ops, self.source.name)
+        taken = Counter(names.values())
+        for tensor in subgraph.tensors():
+            while tensor not in names and (repeats := taken[tensor.name]):
+                taken[tensor.name] += 1
+                tensor.name += f"/{tensor.dtype}" if repeats == 1 else f"/{repeats}"
+            tensor.name = names.get(tensor, tensor.name)
+            taken[tensor.name] += 1
+        return subgraph
+
+    def form(self, tensor: Tensor, grid: Grid | None) -> Tensor:
+        """A source tensor on a grid, or as it is in the source."""
+        key = tensor, grid and (grid.key, grid.low, grid.high)
+        if key not in self.forms:
+            if tensor in self.native:
+                self.forms[key] = self._convert(self.native[tensor], grid)
+            else:
+                self.forms[key] = self._constant(tensor, grid)
+        return self.forms[key]
+
+    def forms_of(self, tensors: Collection[Tensor]) -> set[Tensor]:
+        """All that has been written so far for these source tensors."""
+        forms = {form for (tensor, _), form in self.forms.items() if tensor in tensors}
+        return forms | {self.native[tensor] for tensor in tensors if tensor in self.native}
+
+    def _operand(self, op: Op, step: Step, index: int) -> Tensor | None:
+        tensor, grid, scheme = op.inputs[index], step.inputs[index], step.precision.scheme
+        if tensor is None:
+            return None
+        if scheme == "float16" and tensor.is_constant and tensor.is_float:
+            return self._halved(tensor)
+        operand = self.form(tensor, grid)
+        # Blocks have no DEQUANTIZE, and a lookup would convert its whole table.
+        if grid and scheme == "weight-only" and not grid.block and op.kind != "EMBEDDING_LOOKUP":
+            if (operand, None) not in self.forms:
+                self.forms[operand, None] = self._convert(operand, None)
+            return self.forms[operand, None]
+        return operand
+
+    def _like(self, tensor: Tensor, grid: Grid | None) -> Tensor:
+        if grid is None:
+            return replace(tensor, trained=None)
+        return replace(tensor, dtype=grid.dtype, grid=grid, trained=None)
+
+    def _constant(self, tensor: Tensor, grid: Grid | None) -> Tensor:
+        constant = self._like(tensor, grid)
+        if grid and tensor.is_constant:
+            key = id(tensor.values), grid.key
+            if key not in self.codes:  # holding the values keeps their id unique
+                self.codes[key] = grid.encode(tensor.values), tensor.values
+                release_pages(tensor.size)
+            constant.data = self.codes[key][0]
+        return constant
+
+    def _halved(self, tensor: Tensor) -> Tensor:
+        if tensor.size < _MIN_FLOAT16_SIZE or np.abs(tensor.values).max() > 65504:
+            return self.form(tensor, None)
+        if (tensor, "float16") not in self.forms:
+            key = id(tensor.values), "float16"
+            if key not in self.codes:
+                self.codes[key] = tensor.values.astype(np.float16), tensor.values
+            half = Tensor(tensor.name, tensor.shape, "float16", self.codes[key][0])
+            self.forms[tensor, "float16"] = self._conversion("DEQUANTIZE", half, None)
+        return self.forms[tensor, "float16"]
+
+    def _append(self, op: Op) -> Op:
+        op.version = operator_version(op)
+        self.ops.append(op)
+        return op
+
+    def _conversion(self, kind: str, tensor: Tensor, grid: Grid | None) -> Tensor:
+        result = Tensor(tensor.name, tensor.shape, open_shape=tensor.open_shape)
+        return self._append(Op(kind, [tensor], [self._like(result, grid)])).output
+
+    def _convert(self, tensor: Tensor, grid: Grid | None) -> Tensor:
+        have = tensor.grid
+        if grid is None:
+            return self._conversion("DEQUANTIZE", tensor, None) if have else tensor
+        if have and have.key == grid.key and grid.low <= have.low and have.high <= grid.high:
+            return tensor
+        if have and {have.dtype, grid.dtype} == {"uint8", "int16"}:
+            return self._convert(self._convert(tensor, None), grid)
+        if not _is_narrow(grid) or (have and _within(have, grid)):
+            return self._rescale(tensor, grid)
+        # Saturation clips at the bottom of one grid and then at the top of the other.
+        tensor = self._convert(tensor, unclipped(grid))
+        if grid.dtype == "int8":
+            return self._conversion("QUANTIZE", tensor, grid)
+        tensor = self._clamp(tensor, *grid.range)
+        tensor.grid = grid
+        return tensor
+
+    def _rescale(self, tensor: Tensor, grid: Grid) -> Tensor:
+        """QUANTIZE rounds its factor to 1/256 or its result twice, which a trained grid shows."""
+        have = tensor.grid
+        factor = have.step / grid.step if have and have.dtype == grid.dtype != "uint8" else 1.0
+        if not self.is_trained or abs(factor - round(factor)) < 1e-5 * factor or factor > 1e4:
+            return self._conversion("QUANTIZE", tensor, grid)
+        code = (code_limits(grid.dtype)[1] + 1) // 2
+        one = Tensor.constant(f"{tensor.name}/one", code, grid.dtype)
+        one.grid = Grid.full(grid.dtype, 1 / code)
+        result = self._like(replace(tensor, data=None), grid)
+        return self._append(Op("MUL", [tensor, one], [result], options("Mul"))).output
+
+    def _clamp(self, tensor: Tensor, low: float, high: float) -> Tensor:
+        """Clip to real bounds, unless the tensor's grid already ends there."""
+        grid = tensor.grid
+        assert grid is not None
+        if low / grid.step > grid.low - grid.zero + 0.51:
+            tensor = self._limit("MAXIMUM", tensor, round(low / grid.step))
+        if high / grid.step < grid.high - grid.zero - 0.51:
+            tensor = self._limit("MINIMUM", tensor, round(high / grid.step))
+        return tensor
+
+    def _limit(self, kind: str, tensor: Tensor, steps: int) -> Tensor:
+        """Clip at so many steps from zero."""
+        assert tensor.grid is not None
+        bound = Tensor.constant(f"{tensor.name}/bound", tensor.grid.zero + steps, tensor.dtype)
+        bound.grid = tensor.grid
+        return self._append(Op(kind, [tensor, bound], [replace(tensor)])).output
+
+
+def _needs_no_bound(op: Op, grids: list[Grid | None]) -> Tensor | None:
+    """The live operand of a MINIMUM or MAXIMUM whose constant lies beyond the result's grid."""
+    found = scalar_operand(op) if op.kind in ("MINIMUM", "MAXIMUM") else None
+    if found is None or grids[0] is None:
+        return None
+    low, high = grids[0].range
+    return found[0] if (found[1] >= high if op.kind == "MINIMUM" else found[1] <= low) else None
+
+
+def _within(inner: Grid, outer: Grid) -> bool:
+    """Whether every value of one grid rounds to a code of the other, with no clipping."""
+    slack = outer.step * 0.49
+    return outer.range[0] - slack <= inner.range[0] and inner.range[1] <= outer.range[1] + slack
+
+
+def _options(op: Op, step: Step) -> object:
+    if step.precision.dtype == "int16" and op.kind in ("ADD", "SUB"):
+        return with_options(op, op.kind.title(), potScaleInt16=False)
+    filter = filter_of(op)
+    hybrid = filter is not None and step.inputs[filter.index] and not step.precision.is_integer
+    tables = {"FULLY_CONNECTED": "FullyConnected", "BATCH_MATMUL": "BatchMatMul"}
+    if hybrid and step.precision.scheme == "dynamic" and op.kind in tables:
+        return with_options(op, tables[op.kind], asymmetricQuantizeInputs=True)
+    if getattr(op.options, "quantizedBiasType", 0):
+        return with_options(op, "", quantizedBiasType=TYPE_CODES["float32"])
+    return op.options

@@ -1,0 +1,58 @@
+"""Replaces a recipe's `auto` values, and refuses what the model, data or target cannot give."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from quant.api.errors import InputError
+from quant.api.recipe import INTEGER_SCHEMES, Io, IoType, Recipe, Scheme
+from quant.backends import TARGETS
+from quant.ir.graph import Model
+
+
+def resolve(recipe: Recipe, model: Model, has_data: bool) -> Recipe:
+    target = TARGETS[recipe.target]
+    marked = [op.options.num_bits for op in model.ops() if op.kind == "FAKE_QUANT"]
+    scheme = recipe.scheme
+    if scheme == "auto":
+        scheme = _automatic_scheme(recipe, model, has_data or bool(marked))
+    for field, asked in [("scheme", scheme), *(("overrides", o.scheme) for o in recipe.overrides)]:
+        if asked in INTEGER_SCHEMES and not has_data and not marked:
+            raise InputError(
+                "data_required",
+                f"The scheme {asked} needs calibration data, because the model has no "
+                "trained grids on its activations. Give data, or use dynamic or weight-only.",
+                field,
+            )
+        if not target.runs_scheme(asked):
+            raise InputError(
+                "data_required" if recipe.scheme == "auto" and not has_data else "bad_recipe",
+                f"{target.name} cannot run the scheme {asked}. "
+                "Give calibration data and use w8a8, w4a8 or w8a16.",
+                field,
+            )
+    if recipe.goal and not has_data:
+        raise InputError(
+            "data_required", "A goal is measured on data. Give calibration data.", "goal"
+        )
+
+    wide = scheme == "w8a16" or (recipe.activations.num_bits or max(marked, default=8)) > 8
+
+    def end(wanted: IoType) -> IoType:
+        if wanted != "auto":
+            return wanted
+        return "float32" if target.default_io == "float32" else "int16" if wide else "int8"
+
+    ends = Io(input=end(recipe.ends.input), output=end(recipe.ends.output))
+    return replace(recipe, scheme=scheme, io=ends.input if ends.input == ends.output else ends)
+
+
+def _automatic_scheme(recipe: Recipe, model: Model, has_ranges: bool) -> Scheme:
+    if has_ranges:
+        return "w8a16" if (recipe.activations.num_bits or 8) > 8 else "w8a8"
+    return "weight-only" if any(tensor.trained for tensor in model.tensors()) else "dynamic"
+
+
+def is_integer(model: Model) -> bool:
+    """Whether ops already compute on quantized activations."""
+    return any(tensor.grid and not tensor.is_constant for tensor in model.tensors())

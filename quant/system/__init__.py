@@ -1,0 +1,1 @@
+"""The machine's side of a job: files, caches, threads and progress."""

@@ -1,1 +1,0 @@
-"""The .tflite file format, to and from the graph type."""

@@ -1,0 +1,1 @@
+"""Models, jobs and servers that the tests and the benchmarks share."""

@@ -1,0 +1,53 @@
+"""Keeps the table in docs/support.md equal to the rule table. test_rules holds that to LiteRT."""
+
+import re
+from pathlib import Path
+from typing import get_args
+
+from quant.api.recipe import LayerScheme
+from quant.importers.formats import Format
+from quant.ops.roles import RULES
+from quant.passes.canonicalize import specialize
+from testkit.zoo import VARIANTS, case
+from tests.quant.ops.test_kernels import FLOAT_IN_INT16
+
+PAGE = (Path(__file__).parents[3] / "docs" / "support.md").read_text()
+
+
+def rows(wanted):
+    table = [[cell.strip() for cell in line.split("|")] for line in PAGE.splitlines()]
+    return {
+        name: tuple(cells[3:6])
+        for cells in table
+        if cells[1:2] == [wanted]
+        for name in re.findall(r"`(\S+?)`", cells[2])
+    }
+
+
+def columns(kind, rule):
+    if rule.filter:
+        widths = (rule.filter.int8, rule.filter.int16, rule.filter.hybrid)
+        return tuple(", ".join(map(str, bits)) or "no" for bits in widths)
+    return (
+        "yes",
+        "yes" if rule.int16_version else "no" if kind in FLOAT_IN_INT16 else "rewritten",
+        "",
+    )
+
+
+def test_the_ops_are_those_of_the_rule_table_and_the_rewrites():
+    tested = {op.kind for build in VARIANTS.values() for op in case(build, 0)[0].ops()}
+    expected = dict.fromkeys(tested - RULES.keys(), ("rewritten", "rewritten", ""))
+    assert rows("op") == expected | {kind: columns(kind, rule) for kind, rule in RULES.items()}
+
+
+def test_every_format_and_scheme_is_listed():
+    assert rows("format").keys() == set(get_args(Format))
+    assert rows("scheme").keys() == set(get_args(LayerScheme))
+
+
+def test_the_limits_are_those_of_the_code():
+    assert f"{specialize.MAX_UNROLLED_STEPS} steps" in PAGE
+    assert f"{specialize.MAX_UNROLLED_OPS:,} ops" in PAGE
+    assert f"{specialize.MAX_UNROLLED_WEIGHTS // 10**6} million" in PAGE
+    assert f"{specialize.MAX_GROWTH:,} values" in PAGE
