@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from service.dashboard.standalone import render_report
+from service.dashboard.standalone import Origin, render_report
 
 if TYPE_CHECKING:
     from service.dashboard.routes import router
 
-__all__ = ["render_report", "router"]
+__all__ = ["Origin", "render_report", "router"]
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,7 @@ import base64
 import functools
 import hashlib
 import html
+from datetime import UTC, datetime
 
 import msgspec
 
@@ -24,7 +25,9 @@ _PAGE = """<!doctype html>
 </head>
 <body>
 <main>
-<div class="page-head"><div><p class="eyebrow">fewbits report</p><h1>{title}</h1></div></div>
+<div class="page-head"><div>
+<p class="eyebrow">fewbits report</p><h1>{title}</h1><p class="hint name">{origin}</p>
+</div></div>
 <noscript>This report needs JavaScript to draw itself.</noscript>
 </main>
 <footer>Made by fewbits. Charts by Chart.js.</footer>
@@ -35,13 +38,28 @@ _PAGE = """<!doctype html>
 """
 
 
-def render_report(report: Report, title: str) -> str:
+class Origin(msgspec.Struct, kw_only=True):
+    """What ties a report to its file, once both have left the service."""
+
+    made_at: datetime
+    sha256: str
+    job_id: str | None = None
+
+    def __str__(self) -> str:
+        when = f"{self.made_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+        return " · ".join(filter(None, (when, self.job_id, f"the file's SHA-256: {self.sha256}")))
+
+
+def render_report(report: Report, title: str, origin: Origin | None = None) -> str:
     """A page that needs no server and can load nothing from anywhere."""
     style, script, policy = _assets()
     # With no "<" in the data, no name can close the element that holds it.
     data = msgspec.json.encode(report).decode().replace("<", "\\u003c")
     title = html.escape(title.encode(errors="replace").decode())
-    return _PAGE.format(policy=policy, title=title, style=style, data=data, script=script)
+    about = html.escape(str(origin or ""))
+    return _PAGE.format(
+        policy=policy, title=title, origin=about, style=style, data=data, script=script
+    )
 
 
 @functools.cache
