@@ -15,6 +15,7 @@ from kombu import Exchange
 from kombu.common import Broadcast
 from kombu.transport import memory
 
+from service import trust
 from service.logs import log
 from service.settings import Settings
 
@@ -49,9 +50,14 @@ class EmbeddedTransport(memory.Transport):
 
 def create_celery(settings: Settings) -> Celery:
     # kombu warns of a URL with no host.
-    url = "memory://localhost" if settings.has_embedded_broker else settings.broker_url
+    address = "memory://localhost" if settings.has_embedded_broker else settings.broker_url
+    url, tls = trust.redis_connection(address, settings.ca_file)
     app = Celery("fewbits", broker=url, set_as_current=False)
     app.conf.update(
+        # These outrank a CELERY_BROKER_URL that is meant for another program.
+        broker_read_url=url,
+        broker_write_url=url,
+        broker_use_ssl=tls or False,
         task_queues=[Broadcast(QUEUE, exchange=EXCHANGE)],
         task_default_queue=QUEUE,
         task_ignore_result=True,

@@ -64,3 +64,15 @@ def revoke_key(session: Session, key_id: str) -> None:
 def keys_required(session: Session) -> bool:
     """Revoked keys count: revoking the last one must not open the service."""
     return session.scalar(select(KeyRow.id).limit(1)) is not None
+
+
+def still_valid(session: Session, key_ids: set[str | None]) -> set[str | None]:
+    """Those that would be let in now. None stands for a caller with no key."""
+    valid = select(KeyRow.id).where(KeyRow.id.in_(key_ids - {None}), KeyRow.revoked_at.is_(None))
+    found: set[str | None] = set(session.scalars(valid))
+    return found | {None} if None in key_ids and not keys_required(session) else found
+
+
+def service_id(session: Session) -> str:
+    """The same in all processes of one service, and in no other."""
+    return _digest(session.get_one(ProjectRow, DEFAULT_PROJECT).webhook_secret)[:12]

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+import ssl
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import kombu.utils.url
 import limits
 import platformdirs
 import psutil
 import pydantic
-from pydantic import ByteSize, Field, PositiveFloat, PositiveInt
+from pydantic import ByteSize, Field, FilePath, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from quant.api.errors import InputError
@@ -38,6 +40,7 @@ class Settings(BaseSettings):
     database_url: str | None = Field(None, pattern=r"^(sqlite:///.|postgres(ql)?(\+psycopg)?://)")
     broker_url: str = Field("memory://", pattern=r"^(memory|rediss?)://")
     uploads_url: str | None = Field(None, pattern=r"^(s3://.|file:///|[^:]+$)")
+    ca_file: FilePath | None = None
 
     allowed_origins: Names = []
     webhook_hosts: Names = []
@@ -63,6 +66,25 @@ class Settings(BaseSettings):
         except ValueError:
             raise ValueError("give a rate such as 600/minute") from None
         return rate
+
+    @pydantic.field_validator("broker_url")
+    @classmethod
+    def _is_a_broker(cls, url: str) -> str:
+        try:
+            kombu.utils.url.parse_url(url)
+        except (KeyError, ValueError):
+            raise ValueError("its port, or its ssl_cert_reqs, is not valid") from None
+        return url
+
+    @pydantic.field_validator("ca_file")
+    @classmethod
+    def _holds_certificates(cls, path: Path | None) -> Path | None:
+        try:
+            if path:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+        except OSError:
+            raise ValueError("give a readable file of PEM certificates") from None
+        return path
 
     @property
     def has_embedded_broker(self) -> bool:

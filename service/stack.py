@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
+from sqlalchemy import URL
 from sqlalchemy.orm import Session
 
 from quant.api.errors import FewbitsError
+from service import trust
 from service.broker import INSPECT_UPLOADS, RUN_JOBS, create_celery, wake_workers
 from service.changes import Changes
 from service.keys import DEFAULT_PROJECT, ensure_project
@@ -23,7 +25,9 @@ TASKS: dict[type[WorkRow], str] = {JobRow: RUN_JOBS, UploadRow: INSPECT_UPLOADS}
 
 def connect(settings: Settings) -> Database:
     settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return Database(settings.database_url or f"sqlite:///{settings.data_dir / 'fewbits.db'}")
+    # As text, a URL would read a `?` or a `%20` in the folder's name as its own.
+    own = URL.create("sqlite", database=str(settings.data_dir / "fewbits.db"))
+    return Database(settings.database_url or own, settings.ca_file)
 
 
 def open_database(settings: Settings) -> Database:
@@ -35,7 +39,8 @@ def open_database(settings: Settings) -> Database:
             ensure_project(session, DEFAULT_PROJECT)
     except DATABASE_AWAY as error:
         cause = str(getattr(error, "orig", error)).partition("\n")[0]
-        message = f"Cannot open the database ({cause}). Check FEWBITS_DATABASE_URL."
+        remedy = trust.ADVICE if trust.is_distrust(error) else "Check FEWBITS_DATABASE_URL."
+        message = f"Cannot open the database ({cause}). {remedy}"
         raise FewbitsError("database_unavailable", message) from None
     return database
 
@@ -44,10 +49,11 @@ class Stack:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.database = open_database(settings)
-        self.blobs = open_blobs(settings.uploads_url or str(settings.data_dir / "uploads"))
+        self.blobs = open_blobs(settings)
         self.scratch = Scratch(settings.data_dir / "scratch")
         self.celery = create_celery(settings)
         self.changes = Changes(settings)
+        self.changes.check_broker()
 
     @contextlib.contextmanager
     def write(self) -> Iterator[Session]:

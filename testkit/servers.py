@@ -187,12 +187,15 @@ def is_listening(port):
 
 
 class Redis(Server):
-    def __init__(self):
-        self.port = free_port()
-        self.url = f"redis://127.0.0.1:{self.port}/0"
+    def __init__(self, certificate=None):
+        self.port, self.certificate = free_port(), certificate
+        self.url = f"{'rediss' if certificate else 'redis'}://127.0.0.1:{self.port}/0"
 
     def start(self):
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        if self.certificate:
+            options += ["--port", "0", "--tls-port", str(self.port), "--tls-auth-clients", "no"]
+            options += ["--tls-cert-file", self.certificate, "--tls-key-file", self.certificate]
         self.spawn([program("redis-server"), *options], lambda: is_listening(self.port))
 
     def empty(self):

@@ -13,7 +13,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from service.stack import Stack
-from service.storage.folders import held, remove_if_unused
+from service.storage.folders import held, marked, remove_if_unused
 from service.storage.tables import UploadRow
 
 
@@ -28,10 +28,19 @@ class Cache:
             os.utime(folder)
             yield folder
 
+    def adopt(self) -> None:
+        """Mark the entries that bear an upload's id but no mark, as version 0.1.0 left them."""
+        unmarked = set(self._root.glob("*/")) - set(marked(self._root))
+        with self._stack.database.read() as session:
+            for folder in unmarked:
+                if folder.name.isascii() and session.get(UploadRow, folder.name):
+                    with held(folder):
+                        pass
+
     def trim(self) -> None:
         """Drop the entries of deleted uploads, then the least recently used, until it fits."""
         entries = []
-        for folder in self._root.glob("*"):
+        for folder in marked(self._root):
             with contextlib.suppress(FileNotFoundError):
                 entries.append((folder.stat().st_mtime, folder))
         room = int(self._stack.settings.cache_bytes)

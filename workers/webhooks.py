@@ -10,7 +10,7 @@ from sqlalchemy import select, update
 from standardwebhooks import Webhook
 
 from quant.api.errors import InputError
-from service import jobs
+from service import jobs, trust
 from service.logs import log
 from service.stack import Stack
 from service.storage.tables import JobRow, Now, ProjectRow
@@ -56,10 +56,16 @@ def _send(stack: Stack, row: JobRow, secret: str) -> bool:
         check_webhook_url(url, stack.settings.webhook_hosts)  # the list may have changed
         # No redirect is followed and no body is read: the receiver gets no say in what we fetch.
         with httpx2.stream(
-            "POST", url, content=body, headers=headers, timeout=TIMEOUT_SECONDS
+            "POST",
+            url,
+            content=body,
+            headers=headers,
+            timeout=TIMEOUT_SECONDS,
+            verify=trust.https_context(stack.settings.ca_file),
         ) as response:
             log.info("webhook.sent", job_id=job.id, status=response.status_code)
             return response.is_success
     except (httpx2.HTTPError, InputError) as error:
-        log.warning("webhook.failed", job_id=job.id, cause=type(error).__name__)
+        cause = trust.ADVICE if trust.is_distrust(error) else type(error).__name__
+        log.warning("webhook.failed", job_id=job.id, cause=cause)
         return False

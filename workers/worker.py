@@ -113,6 +113,8 @@ class Worker:
         )
         threading.Thread(target=controller.start, name="celery", daemon=True).start()
         connected.wait(CONNECT_SECONDS)
+        with _surviving("sweep"):
+            self._runner.cache.adopt()
         self._repeat(SWEEP_SECONDS, self._sweep)
         self._repeat(SWEEP_SECONDS, lambda: deliver_due(self._stack))
         self._repeat(

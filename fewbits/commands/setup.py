@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import secrets
+import tempfile
 from pathlib import Path
 
 from fewbits.commands.operator import add_data_dir
@@ -64,8 +65,8 @@ def _prepare_database(data_dir: str | None, first_key: Path | None) -> None:
 
 
 def _write_whole(path: Path, text: str, mode: int) -> None:
-    partial = path.with_name(f".{path.name}")
-    partial.touch(mode)
-    partial.chmod(mode)
-    partial.write_text(text)
-    partial.replace(path)
+    with tempfile.TemporaryDirectory(prefix=".fewbits-", dir=path.parent) as folder:
+        partial = Path(folder, path.name)
+        partial.write_text(text)
+        partial.chmod(mode)
+        partial.replace(path)

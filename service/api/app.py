@@ -14,10 +14,14 @@ from starlette.exceptions import HTTPException
 from quant.api.errors import FewbitsError
 from service import dashboard
 from service.api import jobs, operations, project, results, uploads
+from service.api.callers import PROJECT_HEADER, RateLimit
 from service.api.guard import Guard, problem_response
-from service.api.http import RateLimit
 from service.api.openapi import add_schemas
+from service.api.waiting import WaitingRoom
+from service.keys import service_id
 from service.stack import Stack
+
+WAITING_SEATS = 2400
 
 DESCRIPTION = """
 Upload a model and calibration data, submit a job, wait for it, and download a checked integer
@@ -41,6 +45,10 @@ def create_app(stack: Stack) -> FastAPI:
     )
     app.state.stack = stack
     app.state.rate_limit = RateLimit(stack.settings.rate_limit)
+    app.state.waiting_room = WaitingRoom(stack, WAITING_SEATS)
+    with stack.database.read() as session:
+        # Browsers keep cookies by host alone, so services on two ports need two names.
+        app.state.cookie_name = f"fewbits_key_{service_id(session)}"
     routers = (jobs.router, results.router, project.router, operations.router, dashboard.router)
     for router in (uploads.models, uploads.datasets, *routers):
         app.include_router(router)
@@ -51,7 +59,7 @@ def create_app(stack: Stack) -> FastAPI:
             CORSMiddleware,
             allow_origins=origins,
             allow_methods=["GET", "POST", "DELETE"],
-            allow_headers=["Authorization", "Idempotency-Key"],
+            allow_headers=["Authorization", "Idempotency-Key", PROJECT_HEADER],
             expose_headers=["Content-Disposition", "ETag", "Location", "Retry-After"],
         )
     return app

@@ -13,6 +13,7 @@ import structlog
 from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from quant.api.errors import FewbitsError
@@ -77,6 +78,8 @@ class Guard:
             try:
                 await self._check_source(request)
                 await self._app(scope, receive, send_with_headers)
+            except ClientDisconnect:
+                pass
             except Exception as error:
                 explained = explain(error)
                 if explained is not error:

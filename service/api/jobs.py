@@ -1,7 +1,6 @@
 """/v1/jobs: submit, follow, cancel and delete."""
 
 import contextlib
-import math
 from collections.abc import AsyncIterator
 from typing import Annotated
 
@@ -9,13 +8,16 @@ import msgspec
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
+from starlette.background import BackgroundTask
 
 from quant.api.errors import FewbitsError
 from quant.api.recipe import MAX_RECIPE_BYTES
 from service import jobs
 from service.api import http
-from service.api.http import Cursor, PageSize, Project, TheStack, Wait, json_response
+from service.api.callers import Project, TheCaller
+from service.api.http import Cursor, PageSize, TheStack, json_response
 from service.api.openapi import operation
+from service.api.waiting import Wait, Waiting
 from service.logs import log
 from service.rows import read_page
 from service.schemas import Job, JobRequest, Page, Status
@@ -42,12 +44,13 @@ SUBMISSION_PROBLEMS = (
     "", **operation("Submit a job", Job, *SUBMISSION_PROBLEMS, status=202, body=JobRequest)
 )
 async def submit_job(
-    request: Request, stack: TheStack, project: Project, idempotency_key: IdempotencyKey = None
+    request: Request, stack: TheStack, caller: TheCaller, idempotency_key: IdempotencyKey = None
 ) -> Response:
     """An accepted job is in the database, and ends exactly once."""
     body = await http.read_json(request, JobRequest, MAX_RECIPE_BYTES)
-    row = await run_in_threadpool(jobs.submit, stack, project, body, idempotency_key or None)
-    log.info("job.submitted", job_id=row.id, project=project)
+    await run_in_threadpool(caller.confirm)
+    row = await run_in_threadpool(jobs.submit, stack, caller.project, body, idempotency_key or None)
+    log.info("job.submitted", job_id=row.id, project=caller.project)
     return json_response(jobs.present(row), 202, location=f"{router.prefix}/{row.id}")
 
 
@@ -74,31 +77,39 @@ def list_jobs(
 
 
 @router.get("/{id}", **operation("Get a job", Job, "not_found"))
-async def get_job(id: str, stack: TheStack, project: Project, wait: Wait = 0) -> Response:
+async def get_job(
+    id: str, request: Request, caller: TheCaller, room: Waiting, wait: Wait = 0
+) -> Response:
     """With `wait`, the answer comes the moment that the job ends."""
-    row = await http.wait_for(stack, id, lambda session: jobs.find(session, project, id), wait)
+    row = await room.wait(
+        request, caller, lambda session: jobs.find(session, caller.project, id), wait
+    )
     return json_response(jobs.present(row))
 
 
 @router.get("/{id}/events", **operation("Follow a job", "text/event-stream", "not_found"))
-async def follow_job(id: str, stack: TheStack, project: Project) -> Response:
+async def follow_job(id: str, caller: TheCaller, room: Waiting) -> Response:
     """Server-sent events whose data is the job: at once, at each change, and last when it ends."""
-    rows = http.follow(stack, id, lambda session: jobs.find(session, project, id), math.inf)
+    rows = room.follow(caller, lambda session: jobs.find(session, caller.project, id))
     first = jobs.present(await anext(rows))  # before the answer begins, so that it can be a 404
 
     def event(job: Job) -> bytes:
         return format_sse_event(data_str=msgspec.json.encode(job).decode())
 
     async def events() -> AsyncIterator[bytes]:
-        async with contextlib.aclosing(rows):
-            yield event(sent := first)
-            with contextlib.suppress(FewbitsError):  # the job was deleted
-                async for row in rows:
-                    job = jobs.present(row)
-                    yield KEEPALIVE_COMMENT if job == sent else event(job)
-                    sent = job
+        yield event(sent := first)
+        with contextlib.suppress(FewbitsError):  # a client that connects again learns why
+            async for row in rows:
+                job = jobs.present(row)
+                yield KEEPALIVE_COMMENT if job == sent else event(job)
+                sent = job
 
-    return EventSourceResponse(events(), headers={"X-Accel-Buffering": "no"})
+    async def close() -> None:
+        await rows.aclose()
+
+    # A stream whose client leaves is dropped where it stands, which would keep its seat.
+    leave = BackgroundTask(close)
+    return EventSourceResponse(events(), headers={"X-Accel-Buffering": "no"}, background=leave)
 
 
 @router.get("/{id}/log", **operation("Get a job's log", "text/plain", "not_found"))

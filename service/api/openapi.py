@@ -14,8 +14,8 @@ from service.problems import PROBLEMS
 from service.schemas import Problem
 
 REFERENCE = "#/components/schemas/{name}"
-ANY_REQUEST = ("bad_host", "bad_origin", "internal_error", "database_unavailable")
-ANY_API_CALL = ("bad_key", "rate_limited", "invalid_request")
+ANY_REQUEST = ("bad_host", "bad_origin", "internal_error", "database_unavailable", "busy")
+ANY_API_CALL = ("bad_key", "wrong_project", "rate_limited", "invalid_request")
 
 UPLOAD_BODY = {
     "multipart/form-data": {

@@ -4,7 +4,8 @@ import prometheus_client
 from fastapi import APIRouter, Response
 from sqlalchemy import select
 
-from service.api.http import Project, TheStack, json_response
+from service.api.callers import Project
+from service.api.http import TheStack, json_response
 from service.api.openapi import operation
 from service.metrics import DatabaseCollector
 from service.schemas import Health

@@ -8,7 +8,8 @@ from fastapi.concurrency import run_in_threadpool
 from quant.api.recipe import MAX_RECIPE_BYTES
 from service import jobs, keys
 from service.api import http
-from service.api.http import COOKIE, OfferedKey, Project, TheStack, json_response
+from service.api.callers import OfferedKey, Project, bad_key, identify
+from service.api.http import TheStack, json_response
 from service.api.openapi import operation
 from service.schemas import ServiceLimits, Session, SignIn, Summary, WebhookSecret
 from service.stack import Stack
@@ -22,7 +23,8 @@ KEY_OPTIONAL: dict[str, Any] = {"openapi_extra": {"security": [{}]}}
 
 
 def _session(request: Request, stack: Stack, key: str | None) -> Session:
-    project = http.project_of(request, key)
+    caller = identify(request, key)
+    project = caller.project if caller else None
     with stack.database.read() as session:
         required = keys.keys_required(session)
     return Session(keys_required=required, signed_in=project is not None, project=project)
@@ -42,13 +44,18 @@ async def sign_in(request: Request, stack: TheStack) -> Response:
     key = (await http.read_json(request, SignIn, MAX_SIGN_IN_BYTES)).key.strip()
     session = await run_in_threadpool(_session, request, stack, key)
     if not session.signed_in:
-        raise http.bad_key()
+        raise bad_key()
     response = json_response(session)
     if session.keys_required:
         origin = request.headers.get("origin", "")
         secure = request.scope["scheme"] == "https" or origin.startswith("https:")
         response.set_cookie(
-            COOKIE, key, COOKIE_SECONDS, httponly=True, samesite="strict", secure=secure
+            request.app.state.cookie_name,
+            key,
+            COOKIE_SECONDS,
+            httponly=True,
+            samesite="strict",
+            secure=secure,
         )
     return response
 
@@ -56,7 +63,7 @@ async def sign_in(request: Request, stack: TheStack) -> Response:
 @router.delete("/session", **operation("Sign out", Session, common=("rate_limited",)))
 def sign_out(request: Request, stack: TheStack) -> Response:
     response = json_response(_session(request, stack, None))
-    response.delete_cookie(COOKIE, httponly=True, samesite="strict")
+    response.delete_cookie(request.app.state.cookie_name, httponly=True, samesite="strict")
     return response
 
 

@@ -11,7 +11,8 @@ from fastapi.responses import HTMLResponse, StreamingResponse
 from quant.api.errors import FewbitsError
 from quant.api.report import Report, TensorStatistics
 from service import jobs, results
-from service.api.http import Project, TheStack, json_response
+from service.api.callers import Project, TheCaller
+from service.api.http import TheStack, json_response
 from service.api.openapi import operation
 from service.dashboard import render_report
 from service.schemas import ACTIVE, StatisticsPage
@@ -46,18 +47,18 @@ def _saved_as(job: JobRow, suffix: str) -> dict[str, str]:
 
 
 @router.get("/model", **operation("Download the .tflite file", BINARY, *PROBLEMS))
-def download_model(job: Succeeded, stack: TheStack) -> Response:
+def download_model(job: Succeeded, stack: TheStack, caller: TheCaller) -> Response:
     """The ETag is the file's SHA-256."""
     headers = {"Content-Length": str(job.bytes), "ETag": f'"{job.sha256}"'}
-    chunks = results.read_artifact(stack.database, job.id, "model")
+    chunks = caller.while_valid(results.read_artifact(stack.database, job.id, "model"))
     return StreamingResponse(chunks, 200, headers | _saved_as(job, ".tflite"), BINARY)
 
 
 @router.get("/model.cc", **operation("Download the model as a C array", "text/x-c", *PROBLEMS))
-def download_c_source(job: Succeeded, stack: TheStack) -> Response:
+def download_c_source(job: Succeeded, stack: TheStack, caller: TheCaller) -> Response:
     from quant.backends import c_array
 
-    chunks = results.read_artifact(stack.database, job.id, "model")
+    chunks = caller.while_valid(results.read_artifact(stack.database, job.id, "model"))
     source = c_array.source(chunks, job.model_name)
     return StreamingResponse(source, 200, _saved_as(job, ".cc"), "text/x-c")
 

@@ -33,8 +33,9 @@ def listen(stack: Stack, host: str, port: int) -> socket.socket:
 
 class Server(uvicorn.Server):
     def __init__(self, stack: Stack, on_ready: Callable[[], object]) -> None:
+        self._app = create_app(stack)
         config = uvicorn.Config(
-            create_app(stack),
+            self._app,
             log_config=None,
             access_log=False,
             lifespan="off",
@@ -52,5 +53,5 @@ class Server(uvicorn.Server):
         self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._stack.changes.close()
+        self._app.state.waiting_room.close()
         await super().shutdown(sockets)

@@ -6,9 +6,11 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from service import uploads
-from service.api.http import Cursor, PageSize, Project, TheStack, Wait, json_response, wait_for
+from service.api.callers import Project, TheCaller
+from service.api.http import Cursor, PageSize, TheStack, json_response
 from service.api.multipart import receive_file
 from service.api.openapi import UPLOAD_BODY, operation
+from service.api.waiting import Wait, Waiting
 from service.logs import log
 from service.rows import read_page
 from service.schemas import Dataset, Model, Page
@@ -24,12 +26,13 @@ def _routes(kind: uploads.Kind, schema: Any, page: Any, refusal: str) -> APIRout
         name=f"upload_{kind}",
         **operation(f"Upload a {kind}", schema, *problems, status=201, body=UPLOAD_BODY),
     )
-    async def upload(request: Request, stack: TheStack, project: Project) -> Response:
+    async def upload(request: Request, stack: TheStack, caller: TheCaller) -> Response:
         """The format is told from the content. Bytes that the project has already give that id."""
         with stack.scratch.folder() as folder:
             file, sha256 = await receive_file(request, folder, stack.settings.max_upload_bytes)
-            row = await run_in_threadpool(uploads.store, stack, project, kind, file, sha256)
-        log.info("upload.stored", upload_id=row.id, project=project, bytes=row.bytes)
+            await run_in_threadpool(caller.confirm)
+            row = await run_in_threadpool(uploads.store, stack, caller.project, kind, file, sha256)
+        log.info("upload.stored", upload_id=row.id, project=caller.project, bytes=row.bytes)
         return json_response(uploads.present(row), 201, location=f"{router.prefix}/{row.id}")
 
     @router.get("", name=f"list_{kind}s", **operation(f"List {kind}s", page))
@@ -49,10 +52,12 @@ def _routes(kind: uploads.Kind, schema: Any, page: Any, refusal: str) -> APIRout
             )
 
     @router.get("/{id}", name=f"get_{kind}", **operation(f"Get a {kind}", schema, "not_found"))
-    async def get(id: str, stack: TheStack, project: Project, wait: Wait = 0) -> Response:
+    async def get(
+        id: str, request: Request, caller: TheCaller, room: Waiting, wait: Wait = 0
+    ) -> Response:
         """`wait` holds the answer until a worker has looked at the file."""
-        row = await wait_for(
-            stack, id, lambda session: uploads.find(session, project, kind, id), wait
+        row = await room.wait(
+            request, caller, lambda session: uploads.find(session, caller.project, kind, id), wait
         )
         return json_response(uploads.present(row))
 

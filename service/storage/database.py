@@ -17,6 +17,7 @@ from sqlalchemy import func, select, text
 from sqlalchemy.orm import Session
 
 from quant.api.errors import FewbitsError
+from service import trust
 
 MIGRATIONS = Path(__file__).parents[2] / "migrations"
 MIGRATION_LOCK = 0x66657762  # any number that no other program in this database uses
@@ -43,11 +44,15 @@ CONNECT_ARGUMENTS: dict[str, dict[str, int | None]] = {
 
 
 class Database:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str | sqlalchemy.URL, ca_file: Path | None = None) -> None:
         url = sqlalchemy.make_url(address)
         self.is_sqlite = url.get_backend_name() == "sqlite"
-        if not self.is_sqlite:
-            url = url.set(drivername="postgresql+psycopg")
+        if self.is_sqlite:
+            # SQLite would make it readable by all. Its log takes the same mode.
+            with contextlib.suppress(OSError):
+                Path(url.database or "").touch(0o600, exist_ok=False)
+        else:
+            url = trust.postgresql_url(url.set(drivername="postgresql+psycopg"), ca_file)
         self.engine = sqlalchemy.create_engine(
             url,
             connect_args=CONNECT_ARGUMENTS[url.get_backend_name()],

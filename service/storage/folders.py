@@ -1,4 +1,7 @@
-"""Local folders that several processes share. A lock, which dies with its owner, marks use."""
+"""Local folders that several processes share. A lock, which dies with its owner, marks use.
+
+The data folder may hold the operator's own files, so a folder is removed only if it bears MARK.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,8 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+
+MARK = ".made-by-fewbits"
 
 
 @contextlib.contextmanager
@@ -28,20 +33,38 @@ def held(folder: Path) -> Iterator[Path]:
     """Make the folder if need be, and keep `remove_if_unused` away from it."""
     with contextlib.ExitStack() as stack:
         while True:
-            folder.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with contextlib.suppress(FileNotFoundError):
                 stack.enter_context(_locked(folder, fcntl.LOCK_SH))
                 break
+        (folder / MARK).touch()
         yield folder
 
 
+def marked(root: Path) -> list[Path]:
+    """The folders in `root` that `held` has made."""
+    return [mark.parent for mark in root.glob(f"*/{MARK}") if not mark.parent.is_symlink()]
+
+
 def remove_if_unused(folder: Path) -> bool:
+    """Remove one of the folders that `marked` gives."""
     try:
         with _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            shutil.rmtree(folder, ignore_errors=True)
+            _remove(folder)
     except (BlockingIOError, FileNotFoundError):
         return False
     return True
+
+
+def _remove(folder: Path) -> None:
+    """The mark goes last, so that a removal that is cut short is taken up again."""
+    with contextlib.suppress(OSError):
+        for path in sorted(folder.iterdir(), key=lambda path: path.name == MARK):
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+        folder.rmdir()
 
 
 class Scratch:
@@ -57,9 +80,9 @@ class Scratch:
             try:
                 yield folder
             finally:
-                shutil.rmtree(folder, ignore_errors=True)
+                _remove(folder)
 
     def clear_abandoned(self) -> None:
         """Remove what killed processes left."""
-        for folder in self.root.glob("*"):
+        for folder in marked(self.root):
             remove_if_unused(folder)

@@ -11,7 +11,6 @@ from quant.api.errors import FewbitsError, InputError
 from service import results
 from service.settings import Settings, load_settings
 from service.stack import Stack, open_database
-from service.storage.folders import Scratch
 from service.storage.tables import Base
 from testkit.caller import problem
 from tests.stacks import LocalCaller
@@ -77,16 +76,9 @@ def test_a_full_database_is_told_and_keeps_nothing(tmp_path, case):
     assert local.get("/v1/jobs").json()["items"] == []
 
 
-def test_scratch_clears_what_the_dead_left_and_spares_the_living(tmp_path):
-    (tmp_path / "abandoned").mkdir()
-    with Scratch(tmp_path).folder() as folder:
-        Scratch(tmp_path).clear_abandoned()
-        assert list(tmp_path.iterdir()) == [folder]
-    assert list(tmp_path.iterdir()) == []
-
-
 @pytest.mark.parametrize(
-    "name", ["DATABASE_URL", "BROKER_URL", "UPLOADS_URL", "RATE_LIMIT", "MAX_UPLOAD_BYTES"]
+    "name",
+    ["DATABASE_URL", "BROKER_URL", "UPLOADS_URL", "RATE_LIMIT", "MAX_UPLOAD_BYTES", "CA_FILE"],
 )
 def test_a_bad_setting_is_named_and_its_value_is_not(name, monkeypatch):
     monkeypatch.setenv(f"FEWBITS_{name}", "mysql://user:secret@localhost")

@@ -112,7 +112,7 @@ def test_a_dropped_upload_leaves_nothing(deployment, api):
 def test_s3_keeps_large_files_and_forgets_deleted_ones(s3, tmp_path, monkeypatch):
     for name, value in s3.settings.items():
         monkeypatch.setenv(name, value)
-    blobs, content = S3Blobs(s3.settings["uploads_url"]), os.urandom(17 << 20)
+    blobs, content = S3Blobs(s3.settings["uploads_url"], None), os.urandom(17 << 20)
     (tmp_path / "file").write_bytes(content)
     blobs.put("blob", tmp_path / "file")
     assert blobs.fetch("blob", tmp_path).read_bytes() == content

@@ -136,8 +136,8 @@ def test_a_limit_fails_the_job_with_its_code(tmp_path, case, setting, code):
 
 
 NO_POLLING = """
-import sys, fewbits.cli, service.api.http, workers.worker
-service.api.http.RECHECK_SECONDS = workers.worker.SWEEP_SECONDS = 3600
+import sys, fewbits.cli, service.api.waiting, workers.worker
+service.api.waiting.RECHECK_SECONDS = workers.worker.SWEEP_SECONDS = 3600
 sys.exit(fewbits.cli.main())
 """
 

@@ -1,0 +1,81 @@
+"""Event streams and `?wait=` calls, over real connections. No worker runs."""
+
+import contextlib
+import socket
+import threading
+
+import pytest
+from sqlalchemy import event
+
+from service import keys
+from service.api import waiting
+from service.api.server import Server, listen
+from testkit.caller import Caller
+from testkit.servers import until
+from tests.stacks import new_key
+
+
+class Served(contextlib.ExitStack):
+    def __init__(self, stack, case):
+        super().__init__()
+        self.stack, self.case = stack, case
+        listener, ready = self.enter_context(listen(stack, "127.0.0.1", 0)), threading.Event()
+        self.server, self.port = Server(stack, ready.set), listener.getsockname()[1]
+        thread = threading.Thread(target=self.server.run, args=([listener.dup()],))
+        thread.start()
+        self.callback(thread.join)
+        self.callback(setattr, self.server, "should_exit", True)
+        assert ready.wait(60)
+        self.room = self.server.config.app.state.waiting_room
+
+    def project(self):
+        """A caller in a new project, and the path of its queued job."""
+        url = f"http://127.0.0.1:{self.port}"
+        api = self.enter_context(Caller(url, new_key(self.stack.database)))
+        return api, f"/v1/jobs/{api.submit(api.upload_case(*self.case))}"
+
+    def open(self, api, path):
+        connection = self.enter_context(socket.create_connection(("127.0.0.1", self.port), 60))
+        key = api.headers["authorization"]
+        head = f"Host: localhost\r\nConnection: close\r\nAuthorization: {key}"
+        connection.sendall(f"GET {path} HTTP/1.1\r\n{head}\r\n\r\n".encode())
+        return connection
+
+    def seated(self):
+        return len(self.room._everyone())
+
+
+def answer(connection):
+    return b"".join(iter(lambda: connection.recv(1 << 16), b"")).decode()
+
+
+@pytest.fixture
+def served(stack, case):
+    with Served(stack, case) as running:
+        yield running
+
+
+def test_a_revoked_key_loses_its_streams_and_waits(served, stack, monkeypatch):
+    monkeypatch.setattr(waiting, "RECHECK_SECONDS", 0.05)
+    api, job = served.project()
+    stream, wait = served.open(api, f"{job}/events"), served.open(api, f"{job}?wait=300")
+    until(lambda: served.seated() == 2)
+    with stack.database.write() as session:
+        keys.revoke_key(session, keys.list_keys(session)[0].id)
+    assert answer(stream).count("data: ") == 1
+    assert answer(wait).startswith("HTTP/1.1 401")
+
+
+def test_waiters_share_their_queries_and_end_when_their_clients_leave(served, stack, monkeypatch):
+    monkeypatch.setattr(waiting, "RECHECK_SECONDS", 3600)
+    api, job = served.project()
+    connections = [served.open(api, job + end) for end in ("/events", "?wait=300") * 20]
+    until(lambda: served.seated() == 40)
+    for connection in connections[20:]:
+        connection.close()
+    until(lambda: served.seated() == 20)
+    queries = []
+    event.listen(stack.database.engine, "before_execute", lambda *call: queries.append(call))
+    api.post(f"{job}/cancel")
+    assert all('"cancelled"' in answer(connection) for connection in connections[:20])
+    assert len(queries) < 20
