@@ -14,14 +14,16 @@ from quant.api.recipe import parse_recipe
 from quant.api.report import Verdict
 from service import leases, uploads
 from service.keys import lock_project
+from service.names import fold, safe_name
 from service.rows import as_document, not_found
 from service.schemas import ACTIVE, Job, JobProgress, JobRequest, Status, Summary
 from service.stack import Stack, announce
-from service.storage.tables import JobRow, UploadRow, new_id
+from service.storage.tables import JobRow, Now, UploadRow, new_id
 from service.webhook_hosts import check_webhook_url
 
 # A job's uploads, by the prefix of their fields.
 ROLES: dict[str, uploads.Kind] = {"model": "model", "dataset": "dataset", "eval_dataset": "dataset"}
+DIGESTED_AS_NULL = ("dataset_id", "eval_dataset_id", "recipe", "webhook_url")
 
 
 def present(row: JobRow) -> Job:
@@ -45,10 +47,11 @@ def submit(stack: Stack, project: str, request: JobRequest, idempotency_key: str
     row = JobRow(
         id=new_id("job"),
         project_id=project,
+        rerun_of=request.rerun_of,
         recipe=request.recipe or {},
         webhook_url=request.webhook_url,
         idempotency_key=idempotency_key,
-        request_sha256=hashlib.sha256(msgspec.json.encode(request, order="sorted")).hexdigest(),
+        request_sha256=_digest(request),
     )
     with stack.write() as session:
         lock_project(session, project)
@@ -57,8 +60,13 @@ def submit(stack: Stack, project: str, request: JobRequest, idempotency_key: str
         for role, kind in ROLES.items():
             if (upload_id := getattr(request, f"{role}_id")) is not None:
                 upload = uploads.find(session, project, kind, upload_id, f"{role}_id")
+                upload.used_at = Now()
+                given = getattr(request, f"{role}_name")
                 setattr(row, f"{role}_id", upload.id)
-                setattr(row, f"{role}_name", upload.name)
+                setattr(row, f"{role}_name", safe_name(given.encode()) if given else upload.name)
+                if role == "model":
+                    row.model_sha256 = upload.sha256
+        _set_name(row, request.name)
         queued = select(func.count()).where(JobRow.project_id == project, JobRow.status == "queued")
         if session.execute(queued).scalar_one() >= (limit := stack.settings.max_queued_jobs):
             message = f"This project has {limit} queued jobs, the limit. Wait, or cancel some."
@@ -66,6 +74,18 @@ def submit(stack: Stack, project: str, request: JobRequest, idempotency_key: str
         session.add(row)
         announce(session, row)
     return row
+
+
+def _digest(request: JobRequest) -> str:
+    """Stored digests have a null for an absent field of DIGESTED_AS_NULL, and for no other."""
+    fields = msgspec.structs.asdict(request).items()
+    kept = {name: value for name, value in fields if value is not None or name in DIGESTED_AS_NULL}
+    return hashlib.sha256(msgspec.json.encode(kept, order="sorted")).hexdigest()
+
+
+def _set_name(row: JobRow, name: str | None) -> None:
+    row.name = " ".join((name or "").replace("\0", " ").split()) or None
+    row.search_text = fold(row.name, row.model_name)
 
 
 def _validate(stack: Stack, request: JobRequest) -> None:
@@ -87,6 +107,14 @@ def _same_submission(session: Session, row: JobRow) -> JobRow | None:
         message = f"This Idempotency-Key made job {earlier.id} from another body. Use a new key."
         raise FewbitsError("idempotency_conflict", message)
     return earlier
+
+
+def rename(stack: Stack, project: str, job_id: str, name: str | None) -> JobRow:
+    with stack.write() as session:
+        row = find(session, project, job_id, lock=True)
+        _set_name(row, name)
+        announce(session, row)
+    return row
 
 
 def cancel(stack: Stack, project: str, job_id: str) -> JobRow:
@@ -127,6 +155,7 @@ def summarise(session: Session, project: str) -> Summary:
     return Summary(
         jobs=counts(JobRow.status, get_args(Status)),
         verdicts=counts(JobRow.verdict, get_args(Verdict)),
+        degraded=counts(JobRow.degraded, (True,))[True],
         models=kinds["model"],
         datasets=kinds["dataset"],
         upload_bytes=int(session.scalar(uploaded) or 0),

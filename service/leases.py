@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import contextlib
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 import msgspec
-from sqlalchemy import select, update
+from sqlalchemy import func, select, text, update
 from sqlalchemy.orm import Session
 
 from quant.api.errors import FewbitsError, InputError
@@ -19,9 +19,17 @@ from service import metrics, results
 from service.logs import log
 from service.schemas import Failure, Status
 from service.stack import Stack, announce
-from service.storage.tables import JobRow, Now, WorkRow
+from service.storage.tables import JobRow, Now, ProjectRow, TurnRow, WorkRow
 
 Work = TypeVar("Work", bound=WorkRow)
+
+# The engine's names for a job's files, and the request's. Its other fields are the recipe's.
+UPLOAD_FIELDS = {"model": "model_id", "data": "dataset_id", "eval_data": "eval_dataset_id"}
+
+_TAKE_TURN = text(
+    "INSERT INTO turns (project_id, queue, taken_at) VALUES (:project, :queue, :now)"
+    " ON CONFLICT (project_id, queue) DO UPDATE SET taken_at = :now"
+)
 
 
 class LeaseLost(Exception):
@@ -34,20 +42,37 @@ def has_queued(stack: Stack, table: type[WorkRow]) -> bool:
 
 
 def claim(stack: Stack, table: type[Work]) -> Work | None:
-    """Take the oldest queued work."""
+    """Take the oldest queued work of the project whose turn it is."""
     if not has_queued(stack, table):
         return None
-    oldest = select(table).where(table.status == "queued").order_by(table.id).limit(1)
+    oldest = select(table).filter_by(status="queued").order_by(table.id).limit(1)
     with stack.write() as session:
-        if row := session.scalar(oldest.with_for_update(skip_locked=True)):
-            now = _now(session)
-            row.status, row.started_at = "running", now
-            row.attempt_id, row.attempts = secrets.token_hex(8), row.attempts + 1
-            row.lease_until = now + stack.settings.lease_seconds
-            if isinstance(row, JobRow):
-                row.stage = "load"
-            announce(session, row)
-    return row
+        for project in _projects_in_turn(session, table):
+            own = oldest.filter_by(project_id=project).with_for_update(skip_locked=True)
+            if row := session.scalar(own):
+                _start(session, row, stack.settings.lease_seconds)
+                return row
+    return None
+
+
+def _projects_in_turn(session: Session, table: type[WorkRow]) -> Sequence[str]:
+    """Those with queued work: first the ones that run least, and of them the longest unserved."""
+    own = table.project_id == ProjectRow.id
+    oldest = select(func.min(table.id)).where(own, table.status == "queued").scalar_subquery()
+    running = select(func.count()).where(own, table.status == "running").scalar_subquery()
+    turn = select(TurnRow.taken_at).filter_by(project_id=ProjectRow.id, queue=table.__tablename__)
+    order = (running, func.coalesce(turn.scalar_subquery(), 0), oldest)
+    return session.scalars(select(ProjectRow.id).where(oldest.is_not(None)).order_by(*order)).all()
+
+
+def _start(session: Session, row: WorkRow, lease_seconds: float) -> None:
+    now = _now(session)
+    row.status, row.started_at, row.lease_until = "running", now, now + lease_seconds
+    row.attempt_id, row.attempts = secrets.token_hex(8), row.attempts + 1
+    if isinstance(row, JobRow):
+        row.stage = "load"
+    session.execute(_TAKE_TURN, {"project": row.project_id, "queue": row.__tablename__, "now": now})
+    announce(session, row)
 
 
 @contextlib.contextmanager
@@ -70,7 +95,7 @@ def end(session: Session, row: WorkRow, status: Status, error: FewbitsError | No
     row.finished_at = _now(session)
     row.status, row.lease_until = status, None
     if error:
-        field = error.field and f"recipe.{error.field}"
+        field = error.field and UPLOAD_FIELDS.get(error.field, f"recipe.{error.field}")
         failure = Failure(error.code, error.message, field, isinstance(error, InputError))
         row.error = msgspec.to_builtins(failure)
     if isinstance(row, JobRow):

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, Literal
 
 import msgspec
-from sqlalchemy import delete, func, select
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from quant.api.errors import FewbitsError
 from quant.api.report import Report
+from service.names import fold
 from service.storage.database import Database
 from service.storage.tables import Base, ChunkRow, StatisticRow
 
@@ -70,38 +71,39 @@ def read_artifact(database: Database, job_id: str, artifact: Artifact) -> Iterat
 def read_report(database: Database, job_id: str, with_tensors: bool = True) -> bytes:
     # The tensors go first: if the job is deleted meanwhile, reading the rest then says so.
     with database.read() as session:
-        tensors = read_statistics(session, job_id) if with_tensors else {}
+        tensors = read_statistics(session, job_id) if with_tensors else []
     brief = b"".join(read_artifact(database, job_id, "report"))
     fields = msgspec.json.decode(brief, type=dict[str, msgspec.Raw])
-    return msgspec.json.encode({**fields, "tensors": list(tensors.values())})
+    return msgspec.json.encode({**fields, "tensors": tensors})
 
 
-def _matching(job_id: str, name: str | None, kind: str | None) -> list[Any]:
-    conditions = [StatisticRow.job_id == job_id]
-    if name:
-        conditions.append(StatisticRow.name.icontains(name, autoescape=True))
-    if kind:
-        conditions.append(StatisticRow.kind == kind)
-    return conditions
+def find_statistics(session: Session, job_id: str, name: str | None, kind: str | None) -> list[int]:
+    """The positions of the tensors of a kind that have `name` in their own."""
+    query = select(StatisticRow.position, StatisticRow.name).filter_by(job_id=job_id)
+    rows = session.execute(query.filter_by(kind=kind) if kind else query)
+    part = fold(name)
+    return sorted(position for position, whole in rows if part in fold(whole))
 
 
 def read_statistics(
-    session: Session,
-    job_id: str,
-    name: str | None = None,
-    kind: str | None = None,
-    start: int = 0,
-    limit: int | None = None,
-) -> dict[int, msgspec.Raw]:
-    """The tensors' JSON by position."""
-    query = (
-        select(StatisticRow.position, StatisticRow.document)
-        .where(*_matching(job_id, name, kind), StatisticRow.position >= start)
-        .order_by(StatisticRow.position)
-        .limit(limit)
-    )
-    return {position: msgspec.Raw(document) for position, document in session.execute(query)}
+    session: Session, job_id: str, positions: list[int] | None = None
+) -> list[msgspec.Raw]:
+    """The JSON of these tensors, or of all, in the graph's order."""
+    query = select(StatisticRow.document).filter_by(job_id=job_id).order_by(StatisticRow.position)
+    if positions is not None:
+        query = query.where(StatisticRow.position.in_(positions))
+    return [msgspec.Raw(document) for document in session.scalars(query)]
 
 
-def count_statistics(session: Session, job_id: str, name: str | None, kind: str | None) -> int:
-    return session.execute(select(func.count()).where(*_matching(job_id, name, kind))).scalar_one()
+def headline(report: Report) -> dict[str, Any]:
+    """What a job's own row keeps of its report, for lists and filters."""
+    return {
+        "verdict": report.verdict,
+        "degraded": any(finding.code == "degraded" for finding in report.findings),
+        "sqnr_db": report.sqnr_db,
+        "worst_sqnr_db": min((output.sqnr_db for output in report.outputs), default=None),
+        "checked_on": msgspec.to_builtins(report.checked_on),
+        "agreement": report.agreement,
+        "source_bytes": report.size.source_bytes,
+        "latency_ms": report.latency.quantized_ms,
+    }

@@ -19,7 +19,7 @@ Document = TypeVar("Document", bound=msgspec.Struct)
 
 
 def not_found(kind: str, field: str | None = None) -> FewbitsError:
-    message = f"This project has no {kind} with that id. GET /v1/{kind}s lists those it has."
+    message = f"This project has no {kind} with that id. It may have been deleted."
     return FewbitsError("not_found", message, field)
 
 

@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from quant.api.report import (
     ArraySummary,
+    CheckedOn,
     DataSummary,
     ModelSummary,
     Port,
@@ -23,6 +24,8 @@ ACTIVE: tuple[Status, ...] = ("queued", "running")
 RecipeFields = Annotated[
     dict[str, Any], Meta(extra_json_schema={"$ref": "#/components/schemas/Recipe"})
 ]
+JobName = Annotated[str, Meta(max_length=200)]
+FileName = Annotated[str, Meta(max_length=4096)]
 Item = TypeVar("Item")
 
 
@@ -93,13 +96,28 @@ class Dataset(Upload, kw_only=True):
 
 
 class JobRequest(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
-    """What to quantize, and how."""
+    """What to quantize, and how.
+
+    An upload keeps the name that its bytes first came with. `model_name` and the like give this
+    job's own name for it. `rerun_of` is the job that this one is a variation of.
+    """
 
     model_id: str
     dataset_id: str | None = None
     eval_dataset_id: str | None = None
     recipe: RecipeFields | None = None
     webhook_url: Annotated[str, Meta(max_length=2000)] | None = None
+    name: JobName | None = None
+    rerun_of: Annotated[str, Meta(max_length=64)] | None = None
+    model_name: FileName | None = None
+    dataset_name: FileName | None = None
+    eval_dataset_name: FileName | None = None
+
+
+class JobChange(msgspec.Struct, forbid_unknown_fields=True):
+    """A new name for a job, or none."""
+
+    name: JobName | None
 
 
 class JobProgress(msgspec.Struct):
@@ -118,14 +136,22 @@ class Webhook(msgspec.Struct):
 
 
 class Job(msgspec.Struct, kw_only=True):
-    """One quantization. The fields from `verdict` to `sha256` describe its result."""
+    """One quantization. The fields from `verdict` to `sha256` describe its result.
+
+    `degraded` is also true of a poor file whose verdict is `goal_missed`.
+    """
 
     id: str
+    name: str | None = None
+    rerun_of: str | None = None
     status: Status
     progress: JobProgress
     error: Failure | None
     verdict: Verdict | None
+    degraded: bool = False
     sqnr_db: float | None
+    worst_sqnr_db: float | None = None
+    checked_on: CheckedOn | None = None
     agreement: float | None
     bytes: int | None
     source_bytes: int | None
@@ -133,6 +159,7 @@ class Job(msgspec.Struct, kw_only=True):
     sha256: str | None
     model_id: str
     model_name: str
+    model_sha256: str | None = None
     dataset_id: str | None
     dataset_name: str | None
     eval_dataset_id: str | None
@@ -150,6 +177,7 @@ class Summary(msgspec.Struct, kw_only=True):
 
     jobs: dict[Status, int]
     verdicts: dict[Verdict, int]
+    degraded: int = 0
     models: int
     datasets: int
     upload_bytes: int
@@ -182,6 +210,7 @@ class ServiceLimits(msgspec.Struct, kw_only=True):
     max_recipe_bytes: int
     max_queued_jobs: int
     rate_limit: str
+    retention_days: float | None = None
 
 
 class WebhookSecret(msgspec.Struct):

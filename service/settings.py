@@ -47,6 +47,7 @@ class Settings(BaseSettings):
     max_upload_bytes: ByteSize = ByteSize(8 << 30)
     max_queued_jobs: PositiveInt = 10_000
     rate_limit: str = "60000/minute"
+    retention_days: float | None = Field(None, gt=0, allow_inf_nan=False)
 
     cores: PositiveInt = Field(default_factory=_usable_cores)
     job_seconds: PositiveFloat = 3600

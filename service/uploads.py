@@ -13,6 +13,7 @@ from quant.data.formats import identify as identify_data
 from quant.importers.formats import identify as identify_model
 from service.keys import lock_project
 from service.logs import log
+from service.names import fold
 from service.rows import as_document, not_found
 from service.schemas import ACTIVE, Dataset, Model
 from service.stack import Stack, announce
@@ -43,11 +44,13 @@ def find(
 def store(stack: Stack, project: str, kind: Kind, file: Path, sha256: str) -> UploadRow:
     """Keep the file, under its name, unless the project has these bytes already."""
     same_bytes = select(UploadRow).filter_by(project_id=project, kind=kind, sha256=sha256)
-    with stack.database.read() as session:
-        if existing := session.scalar(same_bytes):
+    with stack.write() as session:
+        if existing := session.scalar(same_bytes.with_for_update()):
+            _use_again(session, existing)
             return existing
     row = UploadRow(id=new_id(kind), project_id=project, kind=kind, name=file.name, sha256=sha256)
     row.format, row.bytes = _recognise(kind, file), file.stat().st_size
+    row.search_text = fold(row.name)
     with stack.write() as session:
         session.add(GarbageRow(blob=row.blob, due_at=Now() + STORING_SECONDS))
     try:
@@ -64,6 +67,13 @@ def store(stack: Stack, project: str, kind: Kind, file: Path, sha256: str) -> Up
     if existing:
         _collect(stack, row.blob)
     return existing or row
+
+
+def _use_again(session: Session, row: UploadRow) -> None:
+    row.used_at = Now()
+    if row.error and not row.error["bad_input"]:  # the last look failed through no fault of its own
+        row.status, row.error, row.attempts = "queued", None, 0
+        announce(session, row)
 
 
 def _recognise(kind: Kind, file: Path) -> str:

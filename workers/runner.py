@@ -52,19 +52,19 @@ class Launchers:
 
 
 class Workspace(contextlib.ExitStack):
-    """The child's working folder. Uploads appear under their own names, as messages show them."""
+    """The child's working folder. Uploads appear under the user's names, as messages show them."""
 
     def __init__(self, attempt: Attempt[Any], cache: Cache) -> None:
         super().__init__()
         self._attempt, self._cache = attempt, cache
         self.folder = self.enter_context(attempt.stack.scratch.folder())
 
-    def add(self, role: str, upload: UploadRow) -> str:
+    def add(self, role: str, upload: UploadRow, name: str) -> str:
         entry = self.enter_context(self._cache.entry(upload.id))
         file = self._attempt.patiently(lambda: self._attempt.stack.blobs.fetch(upload.blob, entry))
         (self.folder / role).mkdir()
-        (self.folder / role / upload.name).symlink_to(file)
-        return f"{role}/{upload.name}"
+        (self.folder / role / name).symlink_to(file)
+        return f"{role}/{name}"
 
     def engine_cache(self, model: UploadRow) -> str:
         folder = self.enter_context(self._cache.entry(model.id)) / "engine"
@@ -94,7 +94,10 @@ class Runner:
         seconds = min(self._stack.settings.job_seconds, MAX_INSPECTION_SECONDS)
         summary: ModelSummary | DataSummary
         with self.launchers.child_for(upload) as process, Workspace(attempt, self.cache) as space:
-            path, options = space.add(upload.kind, upload), space.options(process, seconds)
+            path, options = (
+                space.add(upload.kind, upload, upload.name),
+                space.options(process, seconds),
+            )
             if upload.kind == "model":
                 request = InspectModel(model=path, cache_dir=space.engine_cache(upload))
                 summary = child.run(request, **options)
@@ -112,7 +115,10 @@ class Runner:
         inputs = attempt.patiently(lambda: self._inputs(attempt.claimed))
         model = inputs["model"]
         with self.launchers.child_for(model) as process, Workspace(attempt, self.cache) as space:
-            paths = {role: space.add(role, upload) for role, upload in inputs.items()}
+            paths = {
+                role: space.add(role, upload, getattr(attempt.claimed, f"{role}_name"))
+                for role, upload in inputs.items()
+            }
             request = Quantize(
                 model=paths["model"],
                 data=paths.get("dataset"),
@@ -149,9 +155,8 @@ def _publish(attempt: Attempt[JobRow], output: Path, report: Report) -> None:
                     session.execute(insert(table), rows)
                 if is_last:
                     row.bytes, row.sha256 = output.stat().st_size, sha256
-                    row.source_bytes = report.size.source_bytes
-                    row.verdict, row.sqnr_db = report.verdict, report.sqnr_db
-                    row.agreement, row.latency_ms = report.agreement, report.latency.quantized_ms
+                    for column, value in results.headline(report).items():
+                        setattr(row, column, value)
                     leases.end(session, row, "succeeded")
                     stages = report.stage_seconds.items()
                     metrics.tally(session, (("stage_seconds", *stage) for stage in stages))

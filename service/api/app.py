@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from http import HTTPStatus
-from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -11,6 +10,7 @@ from fastapi.middleware.cors import CORSMiddleware
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
+from quant import __version__
 from quant.api.errors import FewbitsError
 from service import dashboard
 from service.api import jobs, operations, project, results, uploads
@@ -35,7 +35,7 @@ call needs one, and sees only the models, datasets and jobs of that key's projec
 def create_app(stack: Stack) -> FastAPI:
     app = FastAPIOffline(
         title="fewbits",
-        version=version("fewbits"),
+        version=__version__,
         description=DESCRIPTION,
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None},  # its default is a site on the internet
@@ -58,7 +58,7 @@ def create_app(stack: Stack) -> FastAPI:
         app.add_middleware(
             CORSMiddleware,
             allow_origins=origins,
-            allow_methods=["GET", "POST", "DELETE"],
+            allow_methods=["GET", "POST", "PATCH", "DELETE"],
             allow_headers=["Authorization", "Idempotency-Key", PROJECT_HEADER],
             expose_headers=["Content-Disposition", "ETag", "Location", "Retry-After"],
         )

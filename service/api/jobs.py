@@ -8,10 +8,12 @@ import msgspec
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
+from sqlalchemy import ColumnElement, func, select
 from starlette.background import BackgroundTask
 
 from quant.api.errors import FewbitsError
 from quant.api.recipe import MAX_RECIPE_BYTES
+from quant.api.report import Verdict
 from service import jobs
 from service.api import http
 from service.api.callers import Project, TheCaller
@@ -19,8 +21,9 @@ from service.api.http import Cursor, PageSize, TheStack, json_response
 from service.api.openapi import operation
 from service.api.waiting import Wait, Waiting
 from service.logs import log
+from service.names import fold
 from service.rows import read_page
-from service.schemas import Job, JobRequest, Page, Status
+from service.schemas import Job, JobChange, JobRequest, Page, Status
 from service.storage.tables import JobRow
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
@@ -29,6 +32,10 @@ IdempotencyKey = Annotated[
     str | None,
     Header(max_length=255, description="Sending the same key and body again gives the same job."),
 ]
+VERDICT_FILTER = "Only jobs with this verdict. `degraded` gives all whose `degraded` is true."
+NAME_FILTER = "Part of the job's name or of its model's."
+LATEST_FILTER = "Of the jobs that fit the other filters, only each model's newest."
+MAX_CHANGE_BYTES = 4096
 SUBMISSION_PROBLEMS = (
     "not_found",
     "idempotency_conflict",
@@ -60,17 +67,26 @@ def list_jobs(
     project: Project,
     status: Annotated[Status | None, Query(description="Only jobs with this status.")] = None,
     model_id: Annotated[str | None, Query(description="Only the jobs of this model.")] = None,
-    q: Annotated[str | None, Query(max_length=200, description="Part of a model's name.")] = None,
+    verdict: Annotated[Verdict | None, Query(description=VERDICT_FILTER)] = None,
+    rerun_of: Annotated[str | None, Query(description="Only the reruns of this job.")] = None,
+    q: Annotated[str | None, Query(max_length=200, description=NAME_FILTER)] = None,
+    latest_per_model: Annotated[bool, Query(description=LATEST_FILTER)] = False,
     limit: PageSize = 50,
     cursor: Cursor = None,
 ) -> Response:
-    conditions = []
-    if status:
-        conditions.append(JobRow.status == status)
-    if model_id:
-        conditions.append(JobRow.model_id == model_id)
+    equal = {JobRow.status: status, JobRow.model_id: model_id, JobRow.rerun_of: rerun_of}
+    conditions: list[ColumnElement[bool]] = [
+        column == value for column, value in equal.items() if value
+    ]
+    if verdict:
+        conditions.append(
+            JobRow.degraded.is_(True) if verdict == "degraded" else JobRow.verdict == verdict
+        )
     if q:
-        conditions.append(JobRow.model_name.icontains(q, autoescape=True))
+        conditions.append(JobRow.search_text.contains(fold(q), autoescape=True))
+    if latest_per_model:
+        newest = select(func.max(JobRow.id)).where(JobRow.project_id == project, *conditions)
+        conditions = [JobRow.id.in_(newest.group_by(JobRow.model_id).correlate(None))]
     with stack.database.read() as session:
         page = read_page(session, JobRow, project, conditions, cursor, limit, jobs.present)
     return json_response(page)
@@ -117,6 +133,15 @@ def get_log(id: str, stack: TheStack, project: Project) -> Response:
     """Its attempts and stages, and what the engine's libraries printed: the last 64 KiB."""
     with stack.database.read() as session:
         return Response(jobs.find(session, project, id).log, media_type="text/plain")
+
+
+@router.patch(
+    "/{id}", **operation("Rename a job", Job, "not_found", "too_large", "disk_full", body=JobChange)
+)
+async def rename_job(id: str, request: Request, stack: TheStack, project: Project) -> Response:
+    change = await http.read_json(request, JobChange, MAX_CHANGE_BYTES)
+    row = await run_in_threadpool(jobs.rename, stack, project, id, change.name)
+    return json_response(jobs.present(row))
 
 
 @router.post("/{id}/cancel", **operation("Cancel a job", Job, "not_found", "disk_full"))

@@ -15,9 +15,9 @@ from starlette.requests import ClientDisconnect
 
 from quant.api.errors import InputError
 from service.api.http import stream_body
+from service.names import safe_name
 
 BLOCK_BYTES = 1 << 20
-MAX_NAME_BYTES = 200
 
 
 async def receive_file(request: Request, folder: Path, limit: int) -> tuple[Path, str]:
@@ -49,13 +49,6 @@ def _refusal(cause: str) -> InputError:
     return InputError(
         "bad_upload", f"{cause}. Send one file, as `curl -F file=@PATH` does.", "file"
     )
-
-
-def safe_name(sent: bytes) -> str:
-    """The last part of the name, printable, and short enough for any file system."""
-    last = sent.replace(b"\\", b"/").rpartition(b"/")[2][-MAX_NAME_BYTES:]
-    name = "".join(filter(str.isprintable, last.decode(errors="ignore"))).strip()
-    return name if name.strip(".") else "upload"
 
 
 class _Form:

@@ -81,6 +81,7 @@ async def get_limits(stack: TheStack, _: Project) -> Response:
             max_recipe_bytes=MAX_RECIPE_BYTES,
             max_queued_jobs=stack.settings.max_queued_jobs,
             rate_limit=stack.settings.rate_limit,
+            retention_days=stack.settings.retention_days,
         )
     )
 

@@ -40,10 +40,10 @@ def _succeeded(id: str, stack: TheStack, project: Project) -> JobRow:
 Succeeded = Annotated[JobRow, Depends(_succeeded)]
 
 
-def _saved_as(job: JobRow, suffix: str) -> dict[str, str]:
+def _saved_as(job: JobRow, suffix: str, shown: str = "attachment") -> dict[str, str]:
     name = quote(f"{PurePosixPath(job.model_name).stem}_quantized{suffix}")
     plain = name.replace("%", "")  # for clients that do not know the encoded form
-    return {"Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{name}"}
+    return {"Content-Disposition": f"{shown}; filename=\"{plain}\"; filename*=UTF-8''{name}"}
 
 
 @router.get("/model", **operation("Download the .tflite file", BINARY, *PROBLEMS))
@@ -79,13 +79,15 @@ def get_report(
     tensors: Annotated[bool, Query(description="`false` leaves `tensors` empty.")] = True,
 ) -> Response:
     report = results.read_report(stack.database, job.id, tensors)
-    return Response(report, media_type="application/json")
+    return Response(report, 200, _saved_as(job, ".json", "inline"), "application/json")
 
 
 @router.get("/report.html", **operation("Get the report as one HTML file", "text/html", *PROBLEMS))
 def get_html_report(job: Succeeded, stack: TheStack) -> Response:
     report = msgspec.json.decode(results.read_report(stack.database, job.id), type=Report)
-    return HTMLResponse(render_report(report, job.model_name))
+    return HTMLResponse(
+        render_report(report, job.model_name), 200, _saved_as(job, ".html", "inline")
+    )
 
 
 @router.get("/statistics", **operation("List the tensors' statistics", StatisticsPage, *PROBLEMS))
@@ -98,16 +100,17 @@ def list_statistics(
     cursor: Annotated[int, Query(ge=0, le=1 << 31, description="The `next` of a page.")] = 0,
 ) -> Response:
     with stack.database.read() as session:
-        found = results.read_statistics(session, job.id, q, kind, cursor, limit + 1)
-        total = results.count_statistics(session, job.id, q, kind)
-    more = str(found.popitem()[0]) if len(found) > limit else None
-    return json_response({"items": list(found.values()), "next": more, "total": total})
+        found = results.find_statistics(session, job.id, q, kind)
+        rest = [position for position in found if position >= cursor]
+        items = results.read_statistics(session, job.id, rest[:limit])
+    more = str(rest[limit]) if len(rest) > limit else None
+    return json_response({"items": items, "next": more, "total": len(found)})
 
 
 @router.get("/statistics.csv", **operation("Download the statistics as CSV", "text/csv", *PROBLEMS))
 def download_statistics(job: Succeeded, stack: TheStack) -> Response:
     """A name that a spreadsheet would run as a formula has an apostrophe before it."""
     with stack.database.read() as session:
-        documents = results.read_statistics(session, job.id).values()
+        documents = results.read_statistics(session, job.id)
     tensors = (msgspec.json.decode(document, type=TensorStatistics) for document in documents)
     return Response(statistics_csv(tensors), 200, _saved_as(job, ".csv"), "text/csv")

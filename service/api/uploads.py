@@ -12,6 +12,7 @@ from service.api.multipart import receive_file
 from service.api.openapi import UPLOAD_BODY, operation
 from service.api.waiting import Wait, Waiting
 from service.logs import log
+from service.names import fold
 from service.rows import read_page
 from service.schemas import Dataset, Model, Page
 from service.storage.tables import UploadRow
@@ -40,12 +41,15 @@ def _routes(kind: uploads.Kind, schema: Any, page: Any, refusal: str) -> APIRout
         stack: TheStack,
         project: Project,
         sha256: Annotated[str | None, Query(description="Only the file with this hash.")] = None,
+        q: Annotated[str | None, Query(max_length=200, description="Part of a name.")] = None,
         limit: PageSize = 50,
         cursor: Cursor = None,
     ) -> Response:
         conditions = [UploadRow.kind == kind]
         if sha256:
             conditions.append(UploadRow.sha256 == sha256.lower())
+        if q:
+            conditions.append(UploadRow.search_text.contains(fold(q), autoescape=True))
         with stack.database.read() as session:
             return json_response(
                 read_page(session, UploadRow, project, conditions, cursor, limit, uploads.present)

@@ -18,6 +18,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
 )
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
@@ -58,6 +59,7 @@ def new_id(kind: str) -> str:
 Key = Annotated[str, mapped_column(primary_key=True)]
 CreatedAt = Annotated[float, mapped_column(default=Now())]
 ProjectId = Annotated[str, mapped_column(ForeignKey("projects.id"))]
+SearchText = Annotated[str, mapped_column(server_default="")]  # the folded names
 JobKey = Annotated[str, mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)]
 
 
@@ -120,6 +122,7 @@ class UploadRow(WorkRow):
     __table_args__ = (
         UniqueConstraint("project_id", "kind", "sha256"),
         Index(None, "project_id", "kind", "id"),
+        Index(None, "project_id", "status", "id"),
         Index(None, "status", "id"),
     )
 
@@ -129,6 +132,9 @@ class UploadRow(WorkRow):
     bytes: Mapped[int]
     format: Mapped[str]
     summary: Mapped[dict[str, Any] | None]
+    search_text: Mapped[SearchText]
+    # When it was last uploaded or named by a new job.
+    used_at: Mapped[float] = mapped_column(default=Now(), server_default="0", index=True)
 
     @property
     def blob(self) -> str:
@@ -155,10 +161,15 @@ class JobRow(WorkRow):
         Index(None, "project_id", "status", "id"),
         Index(None, "project_id", "model_id", "id"),
         Index(None, "status", "id"),
+        Index(None, "finished_at"),
     )
 
+    name: Mapped[str | None]
+    rerun_of: Mapped[str | None]
+    search_text: Mapped[SearchText]
     model_id: Mapped[str]
     model_name: Mapped[str]
+    model_sha256: Mapped[str | None]
     dataset_id: Mapped[str | None]
     dataset_name: Mapped[str | None]
     eval_dataset_id: Mapped[str | None]
@@ -170,7 +181,10 @@ class JobRow(WorkRow):
     fraction: Mapped[float] = mapped_column(default=0.0)
 
     verdict: Mapped[str | None]
+    degraded: Mapped[bool] = mapped_column(default=False, server_default=false())
     sqnr_db: Mapped[float | None]
+    worst_sqnr_db: Mapped[float | None]
+    checked_on: Mapped[dict[str, Any] | None]
     agreement: Mapped[float | None]
     bytes: Mapped[int | None]
     source_bytes: Mapped[int | None]
@@ -184,6 +198,16 @@ class JobRow(WorkRow):
 
     recipe: Mapped[dict[str, Any]]
     log: Mapped[str] = mapped_column(default="", deferred=True)
+
+
+class TurnRow(Base):
+    """When a project's work was last taken from a queue, which is named after its table."""
+
+    __tablename__ = "turns"
+
+    project_id: Mapped[Key]
+    queue: Mapped[Key]
+    taken_at: Mapped[float]
 
 
 class ChunkRow(Base):

@@ -20,7 +20,7 @@ def test_every_route_needs_a_key_and_hides_other_projects(deployment, api, case)
                 path = template.format(id="{" in template and ids[template.split("/")[2]])
                 for caller in (nobody, guesser):
                     assert problem(caller.request(method, path)) == (401, "bad_key"), path
-                response = stranger.request(method, path)
+                response = stranger.request(method, path, json={"name": "x"})
                 if path != template:
                     assert problem(response) == (404, "not_found"), path
                 assert not any(secret in response.text for secret in ids.values()), path

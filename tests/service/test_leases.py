@@ -1,3 +1,4 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -5,6 +6,7 @@ from sqlalchemy import func, insert, select, update
 
 from service import leases
 from service.storage.tables import ChunkRow, JobRow
+from tests.stacks import LocalCaller, new_key
 
 
 @pytest.fixture
@@ -61,3 +63,26 @@ def test_a_job_that_keeps_killing_its_worker_fails_with_the_reason(stack, local,
     job = local.job(job_id)
     assert (job["status"], job["attempts"], job["error"]["code"]) == ("failed", 5, "worker_lost")
     assert 'fewbits_job_failures_total{code="worker_lost"} 1.0' in local.get("/metrics").text
+
+
+def test_projects_take_turns(stack, case):
+    def queue(project, count):
+        api = LocalCaller(stack)
+        api.headers["authorization"] = f"Bearer {new_key(stack.database, project)}"
+        body = api.upload_case(*case)
+        for _ in range(count):
+            api.submit(body)
+
+    def run_one():
+        time.sleep(0.002)  # SQLite's clock counts milliseconds
+        with leases.holding(stack, leases.claim(stack, JobRow)) as (session, row):
+            leases.end(session, row, "cancelled")
+        return row.project_id
+
+    queue("b", 5)
+    assert run_one() == "b"
+    queue("c", 3)
+    queue("a", 1)
+    assert [run_one() for _ in range(3)] == ["c", "a", "b"]
+    assert leases.claim(stack, JobRow).project_id == "c"
+    assert [run_one() for _ in range(4)] == ["b", "b", "b", "c"]  # while c's long job runs

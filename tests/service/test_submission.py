@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from service.storage.tables import JobRow
 from testkit.caller import problem
 
 
@@ -74,3 +75,39 @@ def test_lists_page_newest_first_and_filter(local, body, case):
     assert listed(status="cancelled") == [ids[1]]
     assert listed(model_id=other) == listed(q="other") == listed(q="%") == [ids[4]]
     assert problem(local.get("/v1/jobs?limit=0")) == (422, "invalid_request")
+
+
+def found(local, path="/v1/jobs", **params):
+    return [item["id"] for item in local.get(path, params=params).json()["items"]]
+
+
+def test_a_job_carries_the_names_that_its_user_gave(local, body, case):
+    again = local.upload("model", case[0], "new.tflite")
+    assert (again["id"], again["name"]) == (body["model_id"], case[0].name)
+    first = local.submit(body)
+    names = {"name": " Straße\n1 ", "model_name": "../U\u0308berwachung.tflite", "rerun_of": first}
+    job = local.job(second := local.submit(body | names))
+    assert (job["name"], job["model_name"]) == ("Straße 1", names["model_name"][3:])
+    assert (job["dataset_name"], job["model_sha256"]) == (case[1].name, again["sha256"])
+    for wanted in ({"q": "überw"}, {"q": "STRASSE"}, {"rerun_of": first}):
+        assert found(local, **wanted) == [second]
+    assert local.patch(f"/v1/jobs/{second}", json={"name": "Ωμέγα"}).json()["name"] == "Ωμέγα"
+    assert [found(local, q=part) for part in ("strasse", "ΩΜΈ", "ÜBER")] == [[], [second], [second]]
+    dataset = local.upload("dataset", b"1\n", "Été.csv")["id"]
+    assert found(local, "/v1/datasets", q="éTÉ") == [dataset]
+
+
+def test_a_degraded_file_is_found_whatever_its_verdict(stack, local, body, case):
+    outcomes = [("ok", False), ("degraded", True), ("goal_missed", True), ("goal_missed", False)]
+    other = local.submit({"model_id": local.upload("model", case[0].read_bytes() + b"\0")["id"]})
+    ids = [local.submit(body) for _ in outcomes]
+    with stack.write() as session:
+        for job_id, outcome in zip(ids, outcomes, strict=True):
+            row = session.get(JobRow, job_id)
+            row.verdict, row.degraded = outcome
+    assert found(local, verdict="ok") == [ids[0]]
+    assert found(local, verdict="degraded") == [ids[2], ids[1]]
+    assert found(local, verdict="goal_missed") == [ids[3], ids[2]]
+    assert local.get("/v1/summary").json()["degraded"] == 2
+    assert found(local, latest_per_model=True) == [ids[3], other]
+    assert found(local, latest_per_model=True, verdict="degraded") == [ids[2]]

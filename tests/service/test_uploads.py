@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from service import uploads
-from service.api.multipart import safe_name
+from service.names import safe_name
 from service.storage.blobs import S3Blobs
 from testkit.caller import problem
 from testkit.servers import until
