@@ -10,8 +10,8 @@ import sys
 from collections.abc import Sequence
 
 import fewbits
+from fewbits.namesakes import hide_namesakes
 from fewbits.terminal import warn
-from quant.api.errors import FewbitsError, InputError
 
 COMMANDS = {
     "quantize": "make a checked integer .tflite from a model",
@@ -49,6 +49,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status."""
+    hide_namesakes()
+    from quant.api.errors import FewbitsError, InputError
+
     args = parse(sys.argv[1:] if arguments is None else arguments)
     try:
         status: int = args.execute(args)

@@ -21,7 +21,7 @@ from fewbits.files import PathLike, check_outputs, replacing, write
 from fewbits.recipes import RecipeKeywords, RecipeLike, recipe_fields
 from fewbits.result import Result
 from fewbits.staging import DataLike, ModelLike, Stage, unicode_name
-from fewbits.transport import Transport, recipe_field
+from fewbits.transport import QUIET_SECONDS, Transport, recipe_field
 from quant.api.errors import FewbitsError, InputError
 from quant.api.report import Report
 from quant.api.requests import Progress
@@ -29,8 +29,6 @@ from service.schemas import ACTIVE, Dataset, Job, JobRequest, Model, Page, Statu
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 COLLECTIONS = {Model: "/v1/models", Dataset: "/v1/datasets", Job: "/v1/jobs"}
-# After this long without an event, the stream is opened again and the timeout is looked at.
-QUIET_SECONDS = 5.0
 BROKEN_STREAM = (httpx2.ReadTimeout, httpx2.ReadError, httpx2.RemoteProtocolError)
 
 Stored = TypeVar("Stored", Model, Dataset)
@@ -76,7 +74,7 @@ class Client:
         content = io.BytesIO()
         self._fetch(self.wait(job, progress=progress), content)
         if output:
-            write(output, content.getvalue())
+            write({output: [content.getvalue()]})
         return Result(content.getvalue(), self.report(job))
 
     def start(
@@ -154,20 +152,27 @@ class Client:
         def follow(response: httpx2.Response) -> Job | None:
             # A stream that falls silent or breaks has not failed: the next one starts afresh.
             with contextlib.suppress(*BROKEN_STREAM):
-                for event in httpx2.EventSource(response, max_event_size=None):
+                for count, event in enumerate(httpx2.EventSource(response, max_event_size=None)):
                     state = msgspec.json.decode(event.data, type=Job)
                     if state.status not in ACTIVE:
                         return state
                     if progress:
                         progress(state.progress.stage, state.progress.fraction)
-                    if time.monotonic() > deadline:
+                    # This stream's next silence could outlast the deadline. A new one's cannot.
+                    if count and time.monotonic() + QUIET_SECONDS > deadline:
                         break
             return None
 
-        path, quiet = f"{_path(job)}/events", min(max(timeout, 1), QUIET_SECONDS)
-        while not (ended := self._transport.request(follow, "GET", path, timeout=quiet)):
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"The job {_id(job)} did not end within {timeout:g} s.")
+        path, ended, trouble = f"{_path(job)}/events", None, ""
+        while not ended:
+            try:
+                ended = self._transport.request(follow, "GET", path, deadline=deadline)
+            except FewbitsError as error:
+                if isinstance(error, InputError) or time.monotonic() < deadline:
+                    raise
+                trouble = f" {error}"
+            if not ended and time.monotonic() >= deadline:
+                raise TimeoutError(f"The job {_id(job)} did not end within {timeout:g} s.{trouble}")
         if ended.status == "succeeded":
             return ended
         if ended.error is None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fewbits.files import check_outputs, write
+from fewbits.files import PathLike, check_outputs, write
 from fewbits.terminal import say
 from quant.api.errors import InputError
 
@@ -15,27 +16,33 @@ if TYPE_CHECKING:
     from quant.api.report import Report
 
 NOT_OK = 3
+STANDARD_OUTPUT = "-"
+CHUNK_BYTES = 1 << 20
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("outputs")
-    group.add_argument(
-        "-o", "--output", required=True, type=Path, metavar="OUT.tflite", help="the file to write"
-    )
-    group.add_argument(
+    flag = parser.add_argument_group("outputs").add_argument
+    flag("-o", "--output", required=True, metavar="OUT.tflite", help="the file to write")
+    flag(
         "--report",
         action="append",
         default=[],
-        type=Path,
         metavar="FILE",
         help="write the report: one self-contained page for FILE.html, else JSON; may be repeated",
     )
-    group.add_argument(
-        "--c-array", type=Path, metavar="OUT.cc", help="write the model as C++ too, with OUT.h"
+    flag(
+        "--json",
+        action="append_const",
+        dest="report",
+        const=STANDARD_OUTPUT,
+        help="print the report as JSON, and the summary to standard error; so does --report -",
     )
+    flag("--c-array", type=Path, metavar="OUT.cc", help="write the model as C++ too, with OUT.h")
 
 
 def check(args: argparse.Namespace, inputs: Iterable[object] = ()) -> None:
+    if args.output == STANDARD_OUTPUT:
+        raise InputError("bad_output", "The model cannot go to standard output. Name a file.")
     if args.c_array and args.c_array.suffix not in (".cc", ".cpp", ".cxx"):
         raise InputError("bad_output", f"The C array is C++: end {args.c_array} in .cc or .cpp.")
     check_outputs(_paths(args), inputs)
@@ -43,22 +50,39 @@ def check(args: argparse.Namespace, inputs: Iterable[object] = ()) -> None:
 
 def finish(args: argparse.Namespace, report: Report, title: str) -> int:
     """With the model in place, write the rest, print the summary and give the exit status."""
-    from fewbits.summaries import print_comparison
+    from fewbits.summaries import comparison_lines, print_json
 
-    for path in args.report:
-        write(path, _render(report, title, path.suffix.lower()))
+    files: dict[PathLike, Iterable[bytes]] = {
+        path: [_render(report, title, path.suffix.lower())] for path in _reports(args)
+    }
     if args.c_array:
-        from quant.backends.c_array import write_files
+        from quant.backends.c_array import header, source
 
-        write_files(args.output, args.c_array)
-    print_comparison(report)
-    say("", f"Wrote {', '.join(map(str, _paths(args)))}")
+        name = args.c_array.name
+        files[args.c_array] = source(_chunks(args.output), name)
+        files[args.c_array.with_suffix(".h")] = [header(_chunks(args.output), name)]
+    write(files)
+    lines = [*comparison_lines(report), "", f"Wrote {', '.join(map(str, _paths(args)))}"]
+    if STANDARD_OUTPUT not in args.report:
+        say(*lines)
+    else:
+        print_json(report)
+        say(*[] if args.quiet else lines, file=sys.stderr)
     return 0 if report.verdict == "ok" else NOT_OK
+
+
+def _reports(args: argparse.Namespace) -> list[Path]:
+    return [Path(path) for path in args.report if path != STANDARD_OUTPUT]
 
 
 def _paths(args: argparse.Namespace) -> list[Path]:
     sources = [args.c_array, args.c_array.with_suffix(".h")] if args.c_array else []
-    return [args.output, *args.report, *sources]
+    return [Path(args.output), *_reports(args), *sources]
+
+
+def _chunks(path: PathLike) -> Iterator[bytes]:
+    with Path(path).open("rb") as file:
+        yield from iter(lambda: file.read(CHUNK_BYTES), b"")
 
 
 def _render(report: Report, title: str, suffix: str) -> bytes:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -60,17 +62,24 @@ def _problems(output: Path, sources: list[Path], earlier: set[Path]) -> Iterator
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete."""
+    """A file that takes the place of `path`, and its permissions, only once it is complete."""
     target = Path(path).resolve()
-    partial = target.with_name(f".fewbits-{os.urandom(8).hex()}")
     try:
-        with partial.open("xb") as file:
-            yield file
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".fewbits-", dir=target.parent) as folder:
+            with (partial := Path(folder, target.name)).open("xb") as file:
+                yield file
+            if target.exists():
+                shutil.copymode(target, partial)
+            partial.replace(target)
+    except OSError as error:
+        error.filename = error.filename or os.fspath(path)  # a failed write names no file
+        raise
 
 
-def write(path: PathLike, content: bytes) -> None:
-    with replacing(path) as file:
-        file.write(content)
+def write(files: Mapping[PathLike, Iterable[bytes]]) -> None:
+    """Write each file's chunks. If one cannot be written, none is replaced."""
+    with ExitStack() as stack:
+        for path, chunks in files.items():
+            file = stack.enter_context(replacing(path))
+            file.writelines(chunks)
+            file.flush()

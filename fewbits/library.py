@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Unpack
 
 from fewbits.files import PathLike, check_outputs
-from fewbits.recipes import RecipeKeywords, RecipeLike, recipe_fields
+from fewbits.recipes import RecipeKeywords, RecipeLike, checked_threads, recipe_fields
 from fewbits.result import Result
 from fewbits.staging import DataLike, ModelLike, Stage
 from quant.api.recipe import TargetName, parse_recipe
@@ -47,7 +47,7 @@ def quantize(
             data=None if data is None else str(stage.data(data)),
             eval_data=None if eval_data is None else str(stage.data(eval_data)),
             output=os.fspath(output or stage.folder / "result.tflite"),
-            threads=threads,
+            threads=checked_threads(threads),
         )
         report = run(request, child=child, progress=progress)
         return Result(Path(request.output).read_bytes(), report)

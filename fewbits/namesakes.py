@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
+import copyreg
 import importlib.util
 import sys
 import threading
 import typing
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
-
-import msgspec
+from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
+PACKAGES = ("quant", "service", "workers", "migrations")
 
 _lock = threading.RLock()
 _set_aside: dict[str, dict[str, ModuleType]] = {}
+
+
+class _OwnFinder:
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, [str(ROOT)]) if name in PACKAGES else None
+
+
+def hide_namesakes() -> None:
+    """For a process that is ours alone: find our packages, whatever PYTHONPATH puts before them."""
+    if _OwnFinder not in sys.meta_path:
+        sys.meta_path.insert(0, _OwnFinder)
 
 
 @contextmanager
@@ -45,13 +58,13 @@ def _borrowed(package: str) -> Iterator[None]:
     try:
         yield
     finally:
-        _resolve_annotations(package)
+        _detach(package)
         _set_aside[package] = _remove(package)
         sys.modules.update(theirs)
 
 
 def _load(package: str) -> ModuleType:
-    spec = PathFinder.find_spec(package, [str(ROOT)])
+    spec = _OwnFinder.find_spec(package)
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -67,9 +80,29 @@ def _remove(package: str) -> dict[str, ModuleType]:
     return {name: sys.modules.pop(name) for name in _modules(package)}
 
 
-def _resolve_annotations(package: str) -> None:
-    """msgspec reads a struct's annotations on first use, by when its module would be gone."""
+def _detach(package: str) -> None:
+    """msgspec and pickle look up a class's module by name, by when that is the program's again."""
+    import msgspec
+
     for name, module in _modules(package).items():
         for value in vars(module).values():
-            if isinstance(value, msgspec.StructMeta) and value.__module__ == name:
-                value.__annotations__ = typing.get_type_hints(value, include_extras=True)
+            if isinstance(value, type) and value.__module__ == name:
+                if issubclass(value, msgspec.Struct):
+                    value.__annotations__ = typing.get_type_hints(value, include_extras=True)
+                if issubclass(value, msgspec.Struct | Exception):
+                    copyreg.pickle(value, _reduce)
+
+
+def _reduce(value: Any) -> tuple[Any, ...]:
+    home = type(value).__module__, type(value).__name__
+    if isinstance(value, Exception):
+        return _rebuild, (*home, value.args, {}), vars(value)
+    return _rebuild, (*home, (), {name: getattr(value, name) for name in value.__struct_fields__})
+
+
+def _rebuild(module: str, name: str, arguments: tuple[Any, ...], fields: dict[str, Any]) -> Any:
+    # A pool unpickles in a thread, so borrow the names from the program only if it must be done.
+    if not (home := _set_aside.get(module.partition(".")[0], {}).get(module)):
+        with own_packages():
+            home = importlib.import_module(module)
+    return getattr(home, name)(*arguments, **fields)

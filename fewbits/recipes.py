@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import numbers
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -58,6 +59,15 @@ def recipe_fields(base: RecipeLike, changes: Mapping[str, Any]) -> dict[str, Any
     fields: dict[str, Any] = _merge(*json.loads(text, parse_float=_simplest))
     parse_recipe(fields)
     return fields
+
+
+def checked_threads(threads: object) -> int | None:
+    if threads is None:
+        return None
+    if not isinstance(threads, numbers.Integral) or int(threads) < 1:
+        problem = f"Threads must be a whole number, at least 1, and not {threads!r}."
+        raise InputError("bad_threads", f"{problem} Leave it out to use every core.")
+    return int(threads)
 
 
 def _builtin(value: Any) -> Any:

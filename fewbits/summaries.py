@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from fewbits.terminal import columns, plain, say
+from fewbits.terminal import columns, plain
 from quant.api.report import Comparison, Finding, ModelSummary, Output, Port, Report, TargetFit
 
 MAX_ROWS = 8
@@ -40,7 +40,7 @@ def size_text(count: float) -> str:
     return f"{count:.3g} GB"
 
 
-def print_comparison(result: Comparison) -> None:
+def comparison_lines(result: Comparison) -> list[str]:
     size, latency, checked = result.size, result.latency, result.checked_on
     rows = [("Verdict", VERDICTS[result.verdict])]
     if isinstance(result, Report):
@@ -61,10 +61,10 @@ def print_comparison(result: Comparison) -> None:
             for layer in blamed
             if layer.error_share
         ]
-    say(*columns(rows), *_findings(result.findings))
+    return [*columns(rows), *_findings(result.findings)]
 
 
-def print_model(model: ModelSummary) -> None:
+def model_lines(model: ModelSummary) -> list[str]:
     ops = sorted(model.ops.items(), key=lambda pair: -pair[1])
     rows = [
         ("Format", f"{model.format}, {size_text(model.bytes)}"),
@@ -77,7 +77,7 @@ def print_model(model: ModelSummary) -> None:
     if model.target:
         refusals = [f"{r.op} at {r.tensor}: {r.reason} {r.remedy}" for r in model.target.refusals]
         rows += [("Target", _fit(model.target)), *_titled("Refused", _few(refusals))]
-    say(*columns(rows), *_findings(model.findings))
+    return [*columns(rows), *_findings(model.findings)]
 
 
 def _quality(sqnr_db: float, agreement: float | None) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,6 +17,8 @@ from service.schemas import Problem
 Answer = TypeVar("Answer")
 
 TIMEOUT = httpx2.Timeout(300, connect=10)
+# How long a request with a deadline bears silence. Even past the deadline, it gets one short try.
+QUIET_SECONDS, LAST_TRY_SECONDS = 5.0, 1.0
 PASSING_STATUSES = (429, 502, 503, 504)
 INPUT_STATUSES = (400, 404, 409, 413, 422)
 
@@ -53,11 +57,24 @@ class Transport:
         )
 
     def request(
-        self, read: Callable[[httpx2.Response], Answer], method: str, path: str, **options: Any
+        self,
+        read: Callable[[httpx2.Response], Answer],
+        method: str,
+        path: str,
+        deadline: float | None = None,
+        **options: Any,
     ) -> Answer:
-        """What `read` makes of the streamed answer. It is called anew on each try."""
+        """What `read` makes of the streamed answer. It is called anew on each try.
+
+        A `deadline` on the monotonic clock cuts short the tries, and the pauses between them.
+        """
+
+        def left() -> float:
+            return math.inf if deadline is None else max(deadline - time.monotonic(), 0)
 
         def attempt() -> Answer:
+            if deadline is not None:
+                options["timeout"] = min(max(left(), LAST_TRY_SECONDS), QUIET_SECONDS)
             with self._http.stream(method, path, **options) as response:
                 self._has_answered = True
                 if not response.is_success:
@@ -66,8 +83,8 @@ class Transport:
 
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(self._may_pass),
-            stop=tenacity.stop_before_delay(self._patience),
-            wait=_pause,
+            stop=lambda state: not left() or tenacity.stop_before_delay(self._patience)(state),
+            wait=lambda state: min(_pause(state), left()),
             reraise=True,
         )
         try:

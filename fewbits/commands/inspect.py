@@ -6,6 +6,7 @@ import argparse
 
 from fewbits.commands.quantize import MODEL_HELP, TARGETS
 from fewbits.files import existing
+from fewbits.terminal import say
 from quant.process.spawn import Child
 
 
@@ -18,12 +19,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     with Child() as child:
         from fewbits.recipes import recipe_fields
-        from fewbits.summaries import print_json, print_model
+        from fewbits.summaries import model_lines, print_json
         from quant.api.requests import InspectModel
         from quant.process.child import run
 
         recipe_fields(None, {"target": args.target})
         request = InspectModel(model=str(existing(args.model, "model")), target=args.target)
         summary = run(request, child=child)
-    (print_json if args.json else print_model)(summary)
+    if args.json:
+        print_json(summary)
+    else:
+        say(*model_lines(summary))
     return 0

@@ -7,7 +7,7 @@ import itertools
 from typing import TYPE_CHECKING
 
 from fewbits import exports
-from fewbits.summaries import print_comparison, print_json, size_text
+from fewbits.summaries import comparison_lines, print_json, size_text
 from fewbits.terminal import columns, progress_bar, say
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         else:
             command.add_argument("job", metavar="ID")
         if action is _download:
+            command.add_argument("-q", "--quiet", action="store_true", help="show no progress")
             exports.add_output_arguments(command)
         else:
             command.add_argument("--json", action="store_true", help="print JSON")
@@ -66,8 +67,7 @@ def _show(client: Client, args: argparse.Namespace) -> int:
     if job.error:
         say("", job.error.message)
     if job.status == "succeeded":
-        say("")
-        print_comparison(client.report(job))
+        say("", *comparison_lines(client.report(job)))
     return 0
 
 
@@ -85,7 +85,7 @@ def _cancel(client: Client, args: argparse.Namespace) -> int:
 def _download(client: Client, args: argparse.Namespace) -> int:
     """wait for a job, and write its result"""
     exports.check(args)
-    with progress_bar() as progress:
+    with progress_bar(args.quiet) as progress:
         job = client.wait(args.job, progress=progress)
     client.download(job, args.output)
     return exports.finish(args, client.report(job), job.model_name)

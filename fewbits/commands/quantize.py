@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from fewbits import exports
 from fewbits.files import existing
 from fewbits.terminal import progress_bar, warn
-from quant.api.errors import InputError
 from quant.process.spawn import Child
 
 if TYPE_CHECKING:
@@ -50,14 +49,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.threads is not None and args.threads < 1:
-        raise InputError("bad_threads", "--threads must be at least 1.")
     report = _on_service(args) if args.server is not None else _on_this_machine(args)
     return exports.finish(args, report, Path(args.model).absolute().name)
 
 
 def _on_this_machine(args: argparse.Namespace) -> Report:
     with Child() as child, progress_bar(args.quiet) as progress:
+        from fewbits.recipes import checked_threads
         from quant.api.recipe import parse_recipe
         from quant.api.requests import Quantize
         from quant.process.child import run
@@ -67,8 +65,8 @@ def _on_this_machine(args: argparse.Namespace) -> Report:
             model=args.model,
             data=args.data,
             eval_data=args.eval_data,
-            output=str(args.output),
-            threads=args.threads,
+            output=args.output,
+            threads=checked_threads(args.threads),
         )
         return run(request, child=child, progress=progress)
 

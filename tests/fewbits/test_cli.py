@@ -52,6 +52,44 @@ def test_a_missed_goal_exits_with_3_and_keeps_the_file(command):
     assert Path("out.tflite").exists()
 
 
+@pytest.mark.parametrize("flags", ["--json", "--report -", "--json --report - -q"])
+def test_standard_output_holds_the_json_alone(command, flags):
+    status, out, err = command(f"{QUANTIZE} -o out --report r.json {flags}")
+    assert status == 0
+    assert json.loads(out) == json.loads(Path("r.json").read_text())
+    assert ("Verdict" in err) != ("-q" in flags)
+    assert not Path("-").exists()
+
+
+def test_compare_fails_on_a_degraded_file_when_asked(command):
+    Path("other").mkdir()
+    write_case(Path("other"), seed=1)
+    line = "compare model.tflite other/model.tflite --data data.npz"
+    assert [command(line)[0], command(line, "--check")[0]] == [0, 3]
+    assert command("compare model.tflite model.tflite --data data.npz --check")[0] == 0
+
+
+OUTPUTS = ["out", "r.json", "out.cc", "out.h"]
+
+
+def test_a_full_disk_leaves_the_old_reports_and_sources(command):
+    for name in OUTPUTS:
+        Path(name).write_text("old")
+
+    def fill_the_disk():
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))  # room for the model alone
+
+    line = f"{QUANTIZE} -o out --c-array out.cc".split()
+    done = subprocess.run(
+        [sys.executable, "-m", "fewbits", *line], preexec_fn=fill_the_disk, capture_output=True
+    )
+    assert done.returncode == 1 and b"out.cc: File too large" in done.stderr
+    assert [Path(name).read_text() for name in OUTPUTS[1:]] == ["old"] * 3
+    assert not list(Path().glob(".*"))
+
+
 def test_compare_takes_preprocess_from_a_recipe(command):
     np.save("raw.npy", np.random.default_rng(0).integers(0, 256, (8, 12, 12, 3), np.uint8))
     Path("recipe.json").write_text('{"preprocess": {"scale": 0.01}}')
@@ -72,6 +110,7 @@ def test_compare_takes_preprocess_from_a_recipe(command):
         ("-o out --report out", "two outputs"),
         ("-o out.h --c-array out.cc", "two outputs"),
         ("-o out --c-array out.h", "end out.h in .cc"),
+        ("-o -", "standard output"),
         ("-o folder", "it is a folder"),
         ("-o out --report nowhere/r.json", "does not exist"),
         ("-o out --eval-data absent.npz", "absent.npz does not exist"),

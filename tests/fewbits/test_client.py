@@ -147,3 +147,13 @@ def test_a_wrong_address_is_told_without_retries(command, relay):
     relay.faults = {"GET jobs": ["garbled"]}
     status, _, err = command(f"jobs list --server {relay.url}")
     assert status == 1 and "did not answer as a fewbits service" in err
+
+
+def test_wait_keeps_its_timeout_while_the_service_is_away(client, relay, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+    monkeypatch.setattr("time.sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
+    relay.faults = {"GET events": ["busy"] * 1000}
+    with pytest.raises(TimeoutError, match=r"within 3 s.*503"):
+        client.wait("job", timeout=3)
+    assert now[0] == pytest.approx(3)

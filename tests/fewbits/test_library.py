@@ -81,6 +81,8 @@ def test_a_result_that_is_not_ok_warns_at_the_callers_line(case):
         ({"model": b"not a model"}, "not a model"),
         ({"data": np.zeros((4, 5), np.float32)}, "12"),
         ({"output": "data.npz"}, "also an input"),
+        ({"threads": -1}, "at least 1"),
+        ({"threads": 1.5}, "whole number"),
         ({"sheme": "w8a8"}, "Did you mean 'scheme'"),
         ({"goal": {1, object()}}, "JSON values only"),
     ],
@@ -91,6 +93,7 @@ def test_bad_input_is_an_input_error(case, arguments, message):
 
 
 SCRIPT = """
+import multiprocessing
 import sys
 import numpy as np
 {before}
@@ -105,6 +108,15 @@ except fewbits.InputError as error:
 with fewbits.Client(sys.argv[1]) as client:
     client.quantize("model.tflite", samples, effort="fast")
     assert isinstance(next(client.jobs()), fewbits.Job)
+def work(bits):
+    return fewbits.quantize("model.tflite", samples, effort="fast", weights={{"num_bits": bits}})
+
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert pool.apply_async(work, [7]).get(60).report.recipe.weights.num_bits == 7
+    try:
+        pool.apply_async(work, [9]).get(60)
+    except fewbits.InputError as error:
+        assert error.field == "weights.num_bits"
 {after}
 print("done")
 """
