@@ -17,7 +17,7 @@ from urllib.parse import quote
 import httpx2
 import msgspec
 
-from fewbits.files import PathLike, check_outputs, replacing, write
+from fewbits.files import PathLike, check_outputs, write, writing
 from fewbits.recipes import RecipeKeywords, RecipeLike, recipe_fields
 from fewbits.result import Result
 from fewbits.staging import DataLike, ModelLike, Stage, unicode_name
@@ -191,7 +191,7 @@ class Client:
     def download(self, job: Job | str, output: PathLike) -> None:
         """Write the job's .tflite, whole and checked against its SHA-256, or not at all."""
         check_outputs([output])
-        with replacing(output) as file:
+        with writing(output) as file:
             self._fetch(job if isinstance(job, Job) and job.sha256 else self.job(job), file)
 
     def delete(self, item: Job | Model | Dataset) -> None:

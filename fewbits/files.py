@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from quant.api.errors import InputError
+from quant.system.outputs import replacing
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -61,16 +60,11 @@ def _problems(output: Path, sources: list[Path], earlier: set[Path]) -> Iterator
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path`, and its permissions, only once it is complete."""
-    target = Path(path).resolve()
+def writing(path: PathLike) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is complete."""
     try:
-        with tempfile.TemporaryDirectory(prefix=".fewbits-", dir=target.parent) as folder:
-            with (partial := Path(folder, target.name)).open("xb") as file:
-                yield file
-            if target.exists():
-                shutil.copymode(target, partial)
-            partial.replace(target)
+        with replacing(path) as staged, staged.open("xb") as file:
+            yield file
     except OSError as error:
         error.filename = error.filename or os.fspath(path)  # a failed write names no file
         raise
@@ -80,6 +74,6 @@ def write(files: Mapping[PathLike, Iterable[bytes]]) -> None:
     """Write each file's chunks. If one cannot be written, none is replaced."""
     with ExitStack() as stack:
         for path, chunks in files.items():
-            file = stack.enter_context(replacing(path))
+            file = stack.enter_context(writing(path))
             file.writelines(chunks)
             file.flush()

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from fewbits.terminal import say, warn
 from quant.api.errors import FewbitsError, InputError
+from quant.process.spawn import environment
 
 WRITE = (
     "import pathlib, sys; from quant.importers.example import write_example; "
@@ -32,7 +33,8 @@ def run(args: argparse.Namespace) -> int:
     warn("Making a small model with TensorFlow, which takes a few seconds.")
     with tempfile.TemporaryDirectory(prefix="fewbits-") as scratch:
         # In a process of its own, since TensorFlow logs from C++ past any Python setting.
-        done = subprocess.run([sys.executable, "-P", "-c", WRITE, scratch], capture_output=True)
+        command = [sys.executable, "-P", "-c", WRITE, scratch]
+        done = subprocess.run(command, capture_output=True, env=environment())
         if done.returncode:
             cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise FewbitsError("internal_error", f"The example could not be made: {cause}")

@@ -19,7 +19,7 @@ from typing import IO, Any
 import numpy as np
 
 from quant.api.errors import InputError
-from quant.data.formats import NPY_MARK
+from quant.data.formats import ITERATED_MARK, NPY_MARK
 from quant.data.scratch import Scratch
 from quant.ir.grid import Array
 from quant.system import archives
@@ -41,7 +41,8 @@ class StoredArray:
     path: Path
     offset: int
     column_major: bool = False
-    member: tuple[zipfile.ZipFile, zipfile.ZipInfo] | None = None
+    member: zipfile.ZipInfo | None = None
+    is_iterated: bool = False  # so its axis 1 may be a batch's
 
     @property
     def is_numeric(self) -> bool:
@@ -50,7 +51,7 @@ class StoredArray:
     def prepare(self, scratch: Scratch) -> None:
         """Inflate and reorder the values, once, so that `read` finds them in a plain file."""
         if self.member:
-            self._leave_zip(*self.member, scratch)
+            self._leave_zip(self.member, scratch)
             self.member = None
         if self.column_major:
             self.path, self.offset = _transposed(self, scratch), 0
@@ -68,8 +69,9 @@ class StoredArray:
             if file.readinto(values.reshape(-1).view(np.uint8).data) != values.nbytes:
                 raise _damaged(self.name, "it got shorter while it was read")
 
-    def _leave_zip(self, archive: zipfile.ZipFile, info: zipfile.ZipInfo, scratch: Scratch) -> None:
+    def _leave_zip(self, info: zipfile.ZipInfo, scratch: Scratch) -> None:
         with archives.explaining_damage():
+            archive = scratch.open_zip(self.path)
             if info.compress_type != zipfile.ZIP_STORED:
                 self.path, start = scratch.append(_chunks(archive, info))
             else:
@@ -90,12 +92,11 @@ def open_npz(
     path: Path, members: dict[str, zipfile.ZipInfo], prefix: str = ""
 ) -> list[StoredArray]:
     arrays = []
-    with archives.explaining_damage():
-        archive = zipfile.ZipFile(path)
+    with archives.explaining_damage(), zipfile.ZipFile(path) as archive:
         for name, info in members.items():
             with archive.open(info) as file:
                 array = _described(prefix + name[: -len(".npy")], path, file, info.file_size)
-            array.member = archive, info
+            array.member, array.is_iterated = info, info.comment == ITERATED_MARK
             arrays.append(array)
     return arrays
 

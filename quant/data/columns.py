@@ -20,10 +20,18 @@ from quant.ir.grid import Array
 
 
 class ArrayColumn:
-    """Each array holds rows along its axis 0 or, if there are several, may be one row."""
+    """Each array holds rows along its axis 0 or, if there are several, may be one row.
 
-    def __init__(self, arrays: list[StoredArray], wanted: Input, scratch: Scratch) -> None:
+    An iterable's items are batches of rows where they fit no other way, or with `in_batches`.
+    """
+
+    def __init__(
+        self, arrays: list[StoredArray], wanted: Input, scratch: Scratch, in_batches: bool
+    ) -> None:
         self.arrays, self.scratch = arrays, scratch
+        self.in_batches = all(a.is_iterated and _split(a, 2, wanted) for a in arrays) and (
+            in_batches or not all(self._plain_rows(array, wanted) for array in arrays)
+        )
         counts, self.shapes = zip(*(self._rows(array, wanted) for array in arrays), strict=True)
         self.starts = [0, *accumulate(counts)]
         self.count: int = self.starts[-1]
@@ -45,12 +53,10 @@ class ArrayColumn:
                 f"Input {wanted} needs real numbers, and {shown(array)} holds {held}. Save "
                 f"np.stack(samples).astype('{wanted.dtype}'), or a .npy file per sample.",
             )
-        if array.shape and (shape := wanted.fit(array.shape[1:])) is not None:
-            count = array.shape[0]
-        elif len(self.arrays) > 1 and (shape := wanted.fit(array.shape)) is not None:
-            count = 1
-        else:
+        rows = _split(array, 2, wanted) if self.in_batches else self._plain_rows(array, wanted)
+        if rows is None:
             raise shape_error(wanted, [array])
+        count, shape = rows
         if not 0 < prod(shape) * wanted.dtype.itemsize <= MAX_SAMPLE_BYTES:
             raise InputError(
                 "too_large",
@@ -58,6 +64,9 @@ class ArrayColumn:
                 f"{MAX_SAMPLE_BYTES:,} bytes, the limit. Axis 0 must count the samples.",
             )
         return count, shape
+
+    def _plain_rows(self, array: StoredArray, wanted: Input) -> tuple[int, Shape] | None:
+        return _split(array, 1, wanted) or (_split(array, 0, wanted) if self.arrays[1:] else None)
 
     def prepare(self) -> None:
         for array in self.arrays:
@@ -72,11 +81,14 @@ class ArrayColumn:
         return f"sample {row - self.starts[place]} of {self.arrays[place].name!r}"
 
 
+def _split(array: StoredArray, axes: int, wanted: Input) -> tuple[int, Shape] | None:
+    """The count and the shape of the rows, if so many leading axes count them."""
+    shape = wanted.fit(array.shape[axes:]) if len(array.shape) >= axes else None
+    return None if shape is None else (prod(array.shape[:axes]), shape)
+
+
 class ImageColumn:
     """An image is decoded when it is first read, and its pixels are kept in a scratch file."""
-
-    raw = "images"
-    is_pixels = True
 
     def __init__(
         self, images: list[ImageFile], wanted: Input, preprocess: Preprocess, scratch: Scratch
@@ -93,6 +105,15 @@ class ImageColumn:
             preprocess,
             scratch,
         )
+        by_depth = {image.is_deep: image for image in images}
+        if len(by_depth) > 1:
+            raise InputError(
+                "bad_data",
+                f"The image {shown(by_depth[True])} has 16 bits and {shown(by_depth[False])} has "
+                "8, so no one scale suits both. Save them all at the same depth.",
+            )
+        self.is_pixels = True not in by_depth  # of 8 bits, which a model's metadata speaks of
+        self.raw = "images" if self.is_pixels else "16-bit images, with values up to 65535"
         self.count = len(images)
         self.rows_per_sample = wanted.batch if layout.rank == 4 else 1
         self.decoded: list[StoredArray | None] = [None] * len(images)
@@ -115,9 +136,11 @@ class ImageColumn:
 Column = ArrayColumn | ImageColumn
 
 
-def column_of(parts: list[Part], wanted: Input, preprocess: Preprocess, scratch: Scratch) -> Column:
+def column_of(
+    parts: list[Part], wanted: Input, preprocess: Preprocess, scratch: Scratch, in_batches: bool
+) -> Column:
     arrays = [part for part in parts if isinstance(part, StoredArray)]
     images = [part for part in parts if isinstance(part, ImageFile)]
     if len(images) > len(arrays):
         return ImageColumn(images, wanted, preprocess, scratch)
-    return ArrayColumn(arrays, wanted, scratch)
+    return ArrayColumn(arrays, wanted, scratch, in_batches)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from quant.api.errors import InputError
 from quant.api.recipe import Preprocess, Recipe
+from quant.data.arrays import StoredArray
 from quant.data.columns import Column, column_of
 from quant.data.conversion import Feed
 from quant.data.dataset import Dataset, listing, open_dataset
@@ -13,22 +16,46 @@ from quant.data.inputs import Input, inputs_of
 from quant.data.labels import labels_of
 from quant.data.matching import Match, match_parts, named
 from quant.data.metadata import stated_preprocess
+from quant.data.roles import Role, blaming
 from quant.data.samples import Samples, note
 from quant.ir.graph import Entry, Model
+from quant.ir.grid import Array
 
 
-def open_samples(path: Path, model: Model, recipe: Recipe) -> dict[int, Samples]:
-    """Samples by `Entry.index`. An entry with no data is absent, but at least one has some."""
-    dataset = open_dataset(path)
+def open_samples(
+    path: Path,
+    model: Model,
+    recipe: Recipe,
+    role: Role = "data",
+    like: Mapping[int, Samples] | None = None,
+) -> dict[int, Samples]:
+    """Samples by `Entry.index`. An entry with no data is absent, but at least one has some.
+
+    A CSV's columns are put in the order that their names have in the samples `like`.
+    """
     entries = [entry for entry in model.entries() if entry.subgraph.inputs]
     entries = [e for e in entries if e.key and e.key == recipe.signature] or entries
     if not entries:
         raise InputError("bad_data", "The model has no inputs, so it takes no data. Give none.")
+    readers = {}
+    for entry in entries:
+        header = like[entry.index].header if like and entry.index in like else ()
+        readers[entry] = partial(
+            _samples, model, entry, inputs_of(model, entry), recipe, role, header
+        )
+    with blaming(role):
+        return _share_out(open_dataset(path), readers)
+
+
+def _share_out(
+    dataset: Dataset, readers: Mapping[Entry, Callable[[Dataset, bool], Samples]]
+) -> dict[int, Samples]:
+    entries = list(readers)
     own = {entry: _own_data(dataset, entry) for entry in entries}
     if len(entries) == 1:
-        return {entries[0].index: _samples(own[entries[0]] or dataset, model, entries[0], recipe)}
+        return {entries[0].index: readers[entries[0]](own[entries[0]] or dataset, True)}
 
-    found = {e.index: _samples(data, model, e, recipe) for e, data in own.items() if data}
+    found = {entry.index: readers[entry](data, True) for entry, data in own.items() if data}
     shared = _unclaimed(dataset, [data for data in own.values() if data])
     refusals: dict[Entry, InputError] = {}
     # Data that names no signature goes to each one whose inputs it names, or else that it fits.
@@ -37,7 +64,7 @@ def open_samples(path: Path, model: Model, recipe: Recipe) -> dict[int, Samples]
             break
         for entry in (entry for entry in entries if entry.index not in found):
             try:
-                found[entry.index] = _samples(shared, model, entry, recipe, by_shape)
+                found[entry.index] = readers[entry](shared, by_shape)
             except InputError as error:
                 if error.code not in ("missing_input", "shape_mismatch"):
                     raise
@@ -74,17 +101,24 @@ def _unclaimed(dataset: Dataset, claims: list[Dataset]) -> Dataset:
 
 
 def _samples(
-    dataset: Dataset, model: Model, entry: Entry, recipe: Recipe, by_shape: bool = True
+    model: Model,
+    entry: Entry,
+    inputs: list[Input],
+    recipe: Recipe,
+    role: Role,
+    header: Sequence[str],
+    dataset: Dataset,
+    by_shape: bool,
 ) -> Samples:
-    inputs = inputs_of(model, entry)
     if dataset.tables and not dataset.parts:
         from quant.data.table_matching import match_tables
 
-        match = match_tables(dataset, inputs)
+        match = match_tables(dataset, inputs, header)
     else:
         match = match_parts(dataset.parts, inputs, by_shape)
+    in_batches = _has_labelled_batches(match, entry)
     columns = [
-        column_of(parts, wanted, recipe.preprocess or Preprocess(), dataset.scratch)
+        column_of(parts, wanted, recipe.preprocess or Preprocess(), dataset.scratch, in_batches)
         for parts, wanted in zip(match.feeds, inputs, strict=True)
     ]
     pairs = list(zip(columns, inputs, strict=True))
@@ -102,7 +136,25 @@ def _samples(
     for column in columns:
         column.prepare()
     labels = labels_of(match, entry, count, dataset.scratch)
-    return Samples(count, lambda index: [feed.read(index) for feed in feeds], labels, match.notes)
+
+    def read(index: int) -> list[Array]:
+        with blaming(role):
+            return [feed.read(index) for feed in feeds]
+
+    return Samples(count, read, labels, match.notes, match.header)
+
+
+def _has_labelled_batches(match: Match, entry: Entry) -> bool:
+    """An open batch axis would take each batch as one sample, which can have only one label."""
+    first, graph = match.feeds[0][0], entry.subgraph
+    if not (match.labels and isinstance(first, StoredArray) and first.is_iterated):
+        return False
+    # An open axis that is summed over or moved is time, or points, and must stay whole.
+    opened = [t for op in graph.ops for t in op.outputs if -1 in (t.open_shape or ())]
+    is_batch = all(
+        (t.open_shape or ())[:1] == (-1,) for t in (*graph.inputs, *opened, *graph.outputs)
+    )
+    return is_batch and match.labels[0].shape[:2] == first.shape[:2]
 
 
 def _is_raw(column: Column, wanted: Input) -> bool:

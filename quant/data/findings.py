@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+from msgspec.structs import replace
 
 from quant.api.recipe import Preprocess
 from quant.api.report import Finding, Severity
 from quant.data.images import ImageLayout
 from quant.data.inputs import Input, inputs_of
 from quant.data.metadata import stated_preprocess
+from quant.data.roles import IN_EVALUATION_DATA
 from quant.data.samples import Samples
 from quant.ir.graph import Entry, Model
 from quant.ir.grid import Array
@@ -53,7 +55,9 @@ def data_findings(
     findings: list[Finding] = []
     for entry in model.entries():
         samples, evaluation = data.get(entry.index), (eval_data or {}).get(entry.index)
-        found = [*(samples.notes if samples else ()), *(evaluation.notes if evaluation else ())]
+        found = [*samples.notes] if samples else []
+        notes = [note for note in evaluation.notes if note not in found] if evaluation else []
+        found += [replace(note, message=IN_EVALUATION_DATA + note.message) for note in notes]
         if samples:
             found += _entry_findings(model, entry, samples, evaluation)
         findings += found

@@ -14,6 +14,8 @@ Format = Literal["npy", "zip", "tar", "image", "csv"]
 
 ACCEPTED = "Give a .npy, .npz or CSV file, or a folder, zip or tar of images or .npy files."
 NPY_MARK = b"\x93NUMPY"
+# The comment on a member of a .npz whose axis 0 counts the items of a Python iterable.
+ITERATED_MARK = b"items of an iterable"
 IMAGE_MARKS = re.compile(rb"\xff\xd8\xff|\x89PNG|BM.{4}\0{4}|RIFF.{4}WEBP", re.DOTALL)
 _MISTAKEN = {
     rb"\x80[\x02-\x05]": "is a pickle, which is never loaded because it can run code",

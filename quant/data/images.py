@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import numpy as np
 
 from quant.api.errors import InputError
 from quant.api.recipe import Preprocess
+from quant.data.formats import head
 from quant.ir.grid import Array
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ MAX_PIXELS = 80_000_000
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
 # A file with one of these names is an error, not a stray, if it cannot be decoded.
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".heic")
+_DEEP_GREY = re.compile(rb"\x89PNG.{8}IHDR.{8}\x10\x00", re.DOTALL)  # bit depth, colour type
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
@@ -32,17 +35,22 @@ class ImageFile:
     path: Path
 
     @property
+    def is_deep(self) -> bool:
+        """Whether it is a 16-bit grey PNG, as depth maps and scans are."""
+        return bool(_DEEP_GREY.match(head(self.path, 26)))
+
+    @property
     def shape(self) -> tuple[int, ...]:
         with self._opened() as image:
             return image.height, image.width, 3
 
     def decode(self, layout: ImageLayout, preprocess: Preprocess) -> Array:
-        """The pixels as uint8, in the input's shape."""
+        """The pixels in the input's shape, as uint8 or, if the image is deep, uint16."""
         from PIL import ImageOps
 
         with self._opened() as opened:
             ImageOps.exif_transpose(opened, in_place=True)
-            image = _eight_bit(opened).convert(_MODES[layout.channels])
+            image = _converted(opened, layout.channels)
         size = (
             image.width if layout.width < 0 else layout.width,
             image.height if layout.height < 0 else layout.height,
@@ -57,7 +65,7 @@ class ImageFile:
                     "preprocess.resize",
                 )
             image = _resized(image, size, preprocess.resize)
-        pixels = np.asarray(image).reshape(size[1], size[0], layout.channels)
+        pixels = _pixels(image, layout.channels)
         if preprocess.channel_order == "bgr" and layout.channels > 1:
             pixels = pixels[..., [2, 1, 0, 3][: layout.channels]]
         if layout.channels_first:
@@ -105,13 +113,19 @@ class ImageLayout:
         return cls(second, third, first, True, len(shape)) if first in _MODES else None
 
 
-def _eight_bit(image: Image) -> Image:
-    """Pillow's `convert` would clip 16-bit grey instead of scaling it."""
-    from PIL import Image
-
+def _converted(image: Image, channels: int) -> Image:
+    """16-bit grey becomes floats, the one deep mode that Pillow can resize and will not clip."""
     if image.mode.startswith("I"):
-        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return image.convert("RGBA") if image.mode == "P" else image
+        return image.convert("F")
+    return (image.convert("RGBA") if image.mode == "P" else image).convert(_MODES[channels])
+
+
+def _pixels(image: Image, channels: int) -> Array:
+    if image.mode != "F":
+        return np.asarray(image).reshape(image.height, image.width, channels)
+    pixels = np.rint(np.asarray(image)).astype(np.uint16)[..., None].repeat(channels, axis=-1)
+    pixels[..., 3:] = np.iinfo(np.uint16).max  # opaque
+    return pixels
 
 
 def _resized(image: Image, size: tuple[int, int], how: str) -> Image:

@@ -21,10 +21,8 @@ def labels_of(match: Match, entry: Entry, count: int, scratch: Scratch) -> Array
     widths = [tensor.shape[-1] for tensor in entry.subgraph.outputs if tensor.shape]
     if not match.labels:
         return _from_folders(match, match.feeds[0], widths, count)
-    pieces = [
-        _classes(array, count // len(match.labels), widths, scratch) for array in match.labels
-    ]
-    labels = np.concatenate(pieces)
+    width = sum(prod(array.shape) for array in match.labels) / count
+    labels = np.concatenate([_classes(array, width, widths, scratch) for array in match.labels])
     classes = max([2, *widths])
     if len(labels) == count and np.all((labels == np.floor(labels)) & (np.abs(labels) < classes)):
         return labels.astype(np.int64)
@@ -36,19 +34,16 @@ def labels_of(match: Match, entry: Entry, count: int, scratch: Scratch) -> Array
     return None
 
 
-def _classes(array: StoredArray, count: int, widths: list[int], scratch: Scratch) -> Array:
-    """NaN stands for what is no class index."""
-    size, width = prod(array.shape), sum(array.shape[-1:])
-    if array.dtype.kind not in "biuf":
-        return np.array([np.nan])
-    if width > 1 and width in widths and size == width * max(count, 1) and size != count:
-        array.prepare(scratch)
-        rows = (array.read(row, (width,)) for row in range(size // width))
-        return np.array([row.argmax() if _is_one_hot(row) else np.nan for row in rows])
-    if size != max(array.shape[:1], default=1):
+def _classes(array: StoredArray, width: float, widths: list[int], scratch: Scratch) -> Array:
+    """`width` is the count of values for each sample. NaN stands for what is no class index."""
+    size, is_rows = prod(array.shape), width in widths and array.shape[-1:] == (width,)
+    if array.dtype.kind not in "biuf" or not (width == 1 or is_rows):
         return np.array([np.nan])
     array.prepare(scratch)
-    return array.read(0, (size,)).astype(np.float64)
+    if width == 1:
+        return array.read(0, (size,)).astype(np.float64)
+    rows = (array.read(row, array.shape[-1:]) for row in range(size // array.shape[-1]))
+    return np.array([row.argmax() if _is_one_hot(row) else np.nan for row in rows])
 
 
 def _is_one_hot(row: Array) -> bool:

@@ -20,6 +20,7 @@ class Match:
     feeds: list[list[Part]]
     labels: list[StoredArray] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
+    header: list[str] = field(default_factory=list)
 
 
 def named(parts: list[Part], keys: tuple[str, ...]) -> list[Part]:
@@ -37,7 +38,7 @@ def match_parts(parts: list[Part], inputs: list[Input], by_shape: bool = True) -
     feeds = [named(parts, wanted.keys) for wanted in inputs]
     taken = {part for feed in feeds for part in feed}
     arrays: list[Part] = [p for p in parts if isinstance(p, StoredArray) and p not in taken]
-    labels = named(arrays, LABEL_NAMES)
+    labels = named(arrays, LABEL_NAMES) or _after_the_inputs(arrays, len(inputs))
     if len(inputs) == 1 and by_shape:
         rest = set(parts).difference(labels)
         images = [part for part in parts if isinstance(part, ImageFile)]
@@ -58,6 +59,11 @@ def match_parts(parts: list[Part], inputs: list[Input], by_shape: bool = True) -
     return Match(feeds, [part for part in labels if isinstance(part, StoredArray)])
 
 
+def _after_the_inputs(spare: list[Part], inputs: int) -> list[Part]:
+    """The labels of (inputs, labels) pairs, whose inputs are one dict or an array each."""
+    return named(spare, (f"#{inputs}", "#1"))
+
+
 def contents(parts: list[Part]) -> str:
     return listing([shown(part) for part in parts]) or "nothing"
 
@@ -73,6 +79,7 @@ def _fitting(parts: list[Part], wanted: Input) -> list[Part]:
     if len(arrays) < 2:
         return [*arrays] or parts[:1]  # reading it will say what is wrong with it
     stacks = [a for a in arrays if a.shape and wanted.fit(a.shape[1:]) is not None]
+    stacks = stacks or [a for a in arrays if a.is_iterated and wanted.fit(a.shape[2:]) is not None]
     singles = [a for a in arrays if wanted.fit(a.shape) is not None]
     if 2 * len(singles) > len(arrays) and set(stacks) <= set(singles):
         return [*arrays]

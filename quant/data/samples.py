@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from quant.api.report import Finding
@@ -21,6 +21,7 @@ class Samples:
     read: Callable[[int], list[Array]]
     labels: Array | None = None  # a class index per sample; a negative one means no label
     notes: list[Finding] = field(default_factory=list)  # choices made in reading the data
+    header: Sequence[str] = ()  # the names of the CSV columns that feed a lone input
 
     def __len__(self) -> int:
         return self.count

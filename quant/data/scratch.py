@@ -6,8 +6,9 @@ import shutil
 import tempfile
 import threading
 import weakref
+import zipfile
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 
@@ -16,6 +17,9 @@ class Scratch:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        # A folder may have more zips than a process has descriptors, and a zip too many members
+        # to list anew for each. So the last one stays open.
+        self.open_zip = lru_cache(1)(zipfile.ZipFile)
 
     @cached_property
     def folder(self) -> Path:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from math import prod
 from pathlib import Path
 from typing import IO, Any
@@ -13,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from quant.api.errors import InputError
+from quant.data.formats import ITERATED_MARK
 from quant.ir.grid import Array
 from quant.system.archives import CHUNK_BYTES
 
@@ -26,18 +27,25 @@ def spool(data: Any, folder: Path) -> Path:
 
     `data` is an array, a dict of arrays (or of such dicts, by signature), an iterable of samples,
     or a function that returns one. A sample is an array, a list or tuple of arrays in the order
-    of the inputs, a dict of them, or a pair of a signature's name and any of those.
+    of the inputs, a dict of them, or a pair of a signature's name and any of those. It may be a
+    batch, and labels may follow the inputs: only the model can tell, so that is left to reading.
     """
     descriptor, name = tempfile.mkstemp(".npz", "data-", folder)
     try:
         with os.fdopen(descriptor, "wb") as file, zipfile.ZipFile(file, "w") as archive:
             data = data() if callable(data) else data
-            if isinstance(data, Mapping) or hasattr(data, "__array__"):
+            if isinstance(data, Mapping) or hasattr(data, "__array__") or _is_columns(data):
                 for key, array in _arrays(data).items():
                     with _member(archive, key) as member:
                         np.lib.format.write_array(member, array, allow_pickle=False)
             elif isinstance(data, Iterable) and not isinstance(data, str | bytes):
                 _write_samples(data, archive, folder)
+            elif (
+                isinstance(data, Sized)
+                and hasattr(data, "__getitem__")
+                and not isinstance(data, str | bytes)
+            ):
+                _write_samples(map(data.__getitem__, range(len(data))), archive, folder)
             else:
                 raise InputError("bad_data", f"The data is a {type(data).__name__}. {_ACCEPTED}")
     except BaseException:
@@ -46,8 +54,27 @@ def spool(data: Any, folder: Path) -> Path:
     return Path(name)
 
 
-def _member(archive: zipfile.ZipFile, key: str) -> IO[bytes]:
-    return archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True)
+def _is_columns(data: Any) -> bool:
+    """Whether it is a tuple such as (x, y), whose arrays cannot be samples of one input."""
+    if not isinstance(data, tuple) or not all(getattr(item, "shape", ()) for item in data):
+        return False
+    ranks = {sum(side != 1 for side in item.shape) for item in data}
+    return len(ranks) > 1 and len({item.shape[0] for item in data}) == 1 and len(data[0]) > 1
+
+
+def _is_arrays(value: Any) -> bool:
+    """Whether it is a list or a tuple with arrays, and not just the numbers of one."""
+    return isinstance(value, list | tuple) and any(
+        isinstance(item, Mapping)
+        or (hasattr(item, "__array__") and not isinstance(item, np.generic))
+        for item in value
+    )
+
+
+def _member(archive: zipfile.ZipFile, key: str, comment: bytes = b"") -> IO[bytes]:
+    info = zipfile.ZipInfo(f"{key}.npy")
+    info.comment = comment
+    return archive.open(info, "w", force_zip64=True)
 
 
 def _arrays(value: Any, prefix: str = "") -> dict[str, Array]:
@@ -63,13 +90,18 @@ def _arrays(value: Any, prefix: str = "") -> dict[str, Array]:
     if isinstance(value, list | tuple) and value:
         if len(value) == 2 and isinstance(value[0], str):
             return _arrays(value[1], f"{prefix}{value[0]}/")
-        if any(hasattr(item, "__array__") and not isinstance(item, np.generic) for item in value):
+        if len(value) == 2 and _is_arrays(value[0]):  # several inputs, and their labels
+            value = [*value[0], value[1]]
+        if _is_arrays(value):
             return _arrays({f"#{place}": item for place, item in enumerate(value)}, prefix)
     return {f"{prefix}data": _array(value, "data")}
 
 
 def _array(value: Any, key: str) -> Array:
     try:
+        if hasattr(value, "detach"):  # PyTorch's may have a gradient, a device, or bfloat16
+            value = value.detach().cpu()
+            value = value.float() if value.is_floating_point() and value.itemsize < 4 else value
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError("bad_data", f"{key!r} is not an array ({error}). {_ACCEPTED}") from None
@@ -98,7 +130,7 @@ class _Stack:
                 key = self.key if len(self.pieces) == 1 else f"{self.key}/{number}"
                 header = {"descr": dtype.str, "fortran_order": False, "shape": (samples, *shape)}
                 size = samples * dtype.itemsize * prod(shape)
-                with _member(archive, key) as member:
+                with _member(archive, key, ITERATED_MARK) as member:
                     np.lib.format.write_array_header_1_0(member, header)
                     for start in range(0, size, CHUNK_BYTES):
                         member.write(file.read(min(CHUNK_BYTES, size - start)))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -22,7 +23,8 @@ _BOOKKEEPING = re.compile(r"|#|unnamed: \d+|id|index|row|date|time|timestamp|dat
 _OUTCOMES = ("class", "target")
 
 
-def match_tables(dataset: Dataset, inputs: list[Input]) -> Match:
+def match_tables(dataset: Dataset, inputs: list[Input], header: Sequence[str]) -> Match:
+    """`header` names the columns that fed a lone input in the calibration data."""
     if len(dataset.tables) > 1:
         raise InputError(
             "bad_data",
@@ -35,11 +37,12 @@ def match_tables(dataset: Dataset, inputs: list[Input]) -> Match:
     feeds = [_named_columns(names, wanted, inputs) for wanted in inputs]
     if len(inputs) == 1:
         label, feeds[0] = _lone_input_columns(names, feeds[0], inputs[0])
+        feeds[0] = _as_in_header(header, names, feeds[0])
     else:
         taken = {column for feed in feeds for column in feed}
         label = _label_column({n: c for c, n in enumerate(names) if c not in taken}, ("y",))
 
-    match = Match([])
+    match = Match([], header=[names[column] for column in feeds[0]])
     for wanted, columns in zip(inputs, feeds, strict=True):
         if not columns or (shape := wanted.unflattened(len(columns))) is None:
             raise _width_error(table, wanted, columns, label, len(inputs) > 1)
@@ -64,6 +67,23 @@ def _named_columns(names: list[str], wanted: Input, inputs: list[Input]) -> list
     pattern = re.compile(rf"({'|'.join(re.escape(key.lower()) for key in wanted.keys)})\W?_?\d*\W?")
     found = [c for c, name in enumerate(names) if pattern.fullmatch(name) and name not in others]
     return sorted(found, key=lambda column: natural_order(names[column]))
+
+
+def _as_in_header(header: Sequence[str], names: list[str], columns: list[int]) -> list[int]:
+    """Other names in the same places are taken for another spelling."""
+    places, counts = {name: place for place, name in enumerate(names)}, Counter(names)
+    if header and len(set(header)) == len(header) and all(counts[name] == 1 for name in header):
+        return [places[name] for name in header]
+    known = set(header) - {""}
+    for expected, column in zip(header, columns, strict=False):
+        if names[column] != expected and names[column] in known:
+            raise InputError(
+                "bad_data",
+                f"The CSV has the column {names[column]!r} where the calibration data has "
+                f"{expected!r}, and the two headers differ in more than their order. Give both "
+                "files the same column names, each once.",
+            )
+    return columns
 
 
 def _label_column(columns: dict[str, int], more: tuple[str, ...]) -> int | None:

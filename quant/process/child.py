@@ -6,13 +6,13 @@ import codecs
 import contextlib
 import os
 import selectors
-import shutil
 import signal
-import tempfile
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, TypedDict, Unpack, overload
 
 import msgspec
@@ -20,8 +20,18 @@ import msgspec
 from quant.api.errors import FewbitsError, InputError
 from quant.api.report import Comparison, DataSummary, ModelSummary, Report
 from quant.api.requests import Compare, InspectData, InspectModel, Progress, Quantize, Request
-from quant.process.child_messages import Advanced, Answered, Event, Exited, Failed, Started, Task
+from quant.process.child_messages import (
+    Advanced,
+    Answered,
+    Event,
+    Exited,
+    Failed,
+    Score,
+    Started,
+    Task,
+)
 from quant.process.spawn import Child
+from quant.system.outputs import replacing
 
 # How often limits and cancellation are looked at. Messages are handled as they arrive.
 WATCH_SECONDS = 0.05
@@ -44,6 +54,7 @@ class Limits(NamedTuple):
 class Options(TypedDict, total=False):
     child: Child | None  # one that was started earlier; `run` uses it up
     progress: Progress | None
+    metric: Callable[[Path], float] | None  # scores the .tflite files that the engine asks about
     log: Callable[[str], object] | None  # gets what the child prints, which is otherwise dropped
     cancel: threading.Event | None
     limits: Limits
@@ -68,13 +79,16 @@ def run(request: Request, **options: Unpack[Options]) -> Any:
     cwd = options.get("cwd", Path()).absolute()
     with contextlib.ExitStack() as stack:
         child = stack.enter_context(options.get("child") or Child())
-        scratch = [stack.enter_context(_folder("fewbits-", options.get("scratch_dir")))]
+        parent = (folder := options.get("scratch_dir")) and folder.absolute()
+        temporary = TemporaryDirectory(prefix="fewbits-", dir=parent, ignore_cleanup_errors=True)
+        scratch = [stack.enter_context(temporary)]
         if isinstance(request, Quantize):
-            staged = stack.enter_context(_staged_output(request, cwd))
+            staged = stack.enter_context(replacing(cwd / request.output))
             request = msgspec.structs.replace(request, output=str(staged))
             scratch.append(str(staged.parent))
         stack.callback(child.close)  # before its folders go
-        answer = _supervise(child, Task(request, str(cwd), scratch), options)
+        task = Task(request, str(cwd), scratch, has_metric=bool(options.get("metric")))
+        answer = _supervise(child, task, options)
         try:
             return msgspec.json.decode(answer, type=ANSWERS[type(request)])
         except msgspec.ValidationError as error:
@@ -82,57 +96,22 @@ def run(request: Request, **options: Unpack[Options]) -> Any:
             raise FewbitsError("internal_error", message) from None
 
 
-def _folder(prefix: str, parent: Path | None) -> tempfile.TemporaryDirectory[str]:
-    root = parent and parent.absolute()
-    return tempfile.TemporaryDirectory(prefix=prefix, dir=root, ignore_cleanup_errors=True)
-
-
-@contextlib.contextmanager
-def _staged_output(request: Quantize, cwd: Path) -> Iterator[Path]:
-    """A path for the child to write, which becomes the output if the block succeeds."""
-
-    def refusal(cause: str) -> InputError:
-        message = f"Cannot write {request.output}: {cause}. Choose another output path."
-        return InputError("bad_output", message)
-
-    output = cwd / request.output
-    if output.is_dir():
-        raise refusal("it is a folder")
-    for source in (request.model, request.data, request.eval_data):
-        if source and output.exists() and (cwd / source).exists() and output.samefile(cwd / source):
-            raise refusal("it is one of the inputs")
-    is_device = output.exists() and not output.is_file()
-    try:
-        staging = _folder(".fewbits-", None if is_device else output.resolve().parent)
-    except OSError as error:
-        raise refusal(f"its folder cannot be used ({error.strerror})") from None
-    with staging as folder:
-        staged = Path(folder, output.name)
-        yield staged
-        try:
-            if is_device:
-                with staged.open("rb") as result, output.open("wb") as device:
-                    shutil.copyfileobj(result, device)
-            else:
-                staged.replace(output.resolve())
-        except OSError as error:
-            raise refusal(str(error.strerror)) from None
-
-
 def _supervise(child: Child, task: Task, options: Options) -> msgspec.Raw:
     try:
-        message = msgspec.json.encode(task) + b"\n"
+        message = msgspec.json.encode(task)
     except UnicodeEncodeError:
         raise InputError("bad_path", "A path is not valid Unicode. Rename the file.") from None
-    with contextlib.suppress(ConnectionError):  # the events tell how it ended
-        child.channel.sendall(message)
-    progress = options.get("progress")
+    _send(child, message)
+    progress, metric = options.get("progress"), options.get("metric")
+    has_started = False
     for event in _events(child, options):
         match event:
             case Started(pid):
-                child.pid = pid
+                child.pid, has_started = pid, True
             case Advanced(stage, fraction) if progress:
                 progress(stage, fraction)
+            case Score(path) if metric:
+                _send(child, msgspec.json.encode(metric(Path(path))))
             case Answered(answer):
                 return answer
             case Failed(code, text, field, bad_input, trace):
@@ -141,9 +120,13 @@ def _supervise(child: Child, task: Task, options: Options) -> msgspec.Raw:
                     error.add_note(trace)
                 raise error
             case Exited(status):
-                raise _death(status)
-    # A launcher that lived would have reported its child's exit.
-    raise _death(child.process.wait() if child.process else -signal.SIGKILL)
+                raise _death(status, has_started)
+    raise _death(child.exit_status(), has_started)
+
+
+def _send(child: Child, line: bytes) -> None:
+    with contextlib.suppress(ConnectionError):  # the events tell how it ended
+        child.channel.sendall(line + b"\n")
 
 
 def _events(child: Child, options: Options) -> Iterator[Event]:
@@ -212,10 +195,13 @@ def _resident_bytes(pid: int) -> int:
         return 0
 
 
-def _death(status: int) -> FewbitsError:
+def _death(status: int, has_started: bool) -> FewbitsError:
     if -status in (signal.SIGKILL, signal.SIGTERM):
         told = "The job's process was killed, most often because the machine ran out of memory."
         return FewbitsError("killed", f"{told} Try again, or use a larger machine.")
     cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    if not has_started:
+        command = f"{sys.executable} -c 'import quant.engine'"
+        return FewbitsError("crashed", f"The engine did not start ({cause}). {command} shows why.")
     remedy = "The model may be damaged; if it runs elsewhere, please report this."
     return FewbitsError("crashed", f"The job's process crashed ({cause}). {remedy}")

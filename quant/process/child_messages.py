@@ -8,11 +8,12 @@ from quant.api.requests import Request
 
 
 class Task(msgspec.Struct):
-    """The parent's only message. `scratch` starts with the child's TMPDIR."""
+    """The parent's first message. `scratch` starts with the child's TMPDIR."""
 
     request: Request
     cwd: str
     scratch: list[str]
+    has_metric: bool = False
 
 
 class Started(msgspec.Struct, tag=True):
@@ -22,6 +23,12 @@ class Started(msgspec.Struct, tag=True):
 class Advanced(msgspec.Struct, tag=True):
     stage: str
     fraction: float
+
+
+class Score(msgspec.Struct, tag=True):
+    """The parent answers with a number: the caller's metric of this .tflite file."""
+
+    path: str
 
 
 class Answered(msgspec.Struct, tag=True):
@@ -42,4 +49,4 @@ class Exited(msgspec.Struct, tag=True):
     status: int
 
 
-Event = Started | Advanced | Answered | Failed | Exited
+Event = Started | Advanced | Score | Answered | Failed | Exited

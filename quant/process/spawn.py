@@ -10,11 +10,18 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
+from importlib.machinery import PathFinder
+from pathlib import Path
 from typing import Any, Self
+
+import quant
+from quant.api.errors import FewbitsError
 
 # Only these reach a child, so that no password or key does.
 INHERITED_NAMES = ("PATH", "HOME", "LANG", "TZ", "TMPDIR", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 INHERITED_PREFIXES = ("LC_", "PYTHON")
+
+EXIT_SECONDS = 5
 
 FIXED_ENVIRONMENT = {
     # The engine has its own thread pool. Threads in BLAS would change the order of sums.
@@ -30,17 +37,33 @@ FIXED_ENVIRONMENT = {
 }
 
 
-def _start(mode: str, preload: Sequence[str], **streams: Any) -> subprocess.Popen[bytes]:
+def _has_namesake(folder: Path) -> bool:
+    found = PathFinder.find_spec("quant", [str(folder)])
+    return bool(found and found.origin and not Path(found.origin).samefile(quant.__file__))
+
+
+def environment() -> dict[str, str]:
+    """For a process that imports the engine, which a user's own quant.py must not hide."""
     inherited = {
         name: value
         for name, value in os.environ.items()
         if name in INHERITED_NAMES or name.startswith(INHERITED_PREFIXES)
         if name != "PYTHONDONTWRITEBYTECODE"  # compiling the engine would double a small job
     }
+    if search_path := inherited.get("PYTHONPATH"):
+        folders = [Path(folder).absolute() for folder in search_path.split(os.pathsep)]
+        inherited["PYTHONPATH"] = os.pathsep.join(str(f) for f in folders if not _has_namesake(f))
+    return inherited | FIXED_ENVIRONMENT
+
+
+def _start(mode: str, preload: Sequence[str], **streams: Any) -> subprocess.Popen[bytes]:
+    if os.name != "posix":  # process groups, fork, and descriptors sent over a socket
+        remedy = "On Windows, install fewbits under WSL, or use a service with --server or Client."
+        raise FewbitsError("unsupported_platform", f"The engine needs Linux or macOS. {remedy}")
     # -P keeps the working folder off the import path. A process group of its own keeps Ctrl-C
     # from the child, and lets one signal end the tools that it starts as well.
     command = [sys.executable, "-P", "-m", "quant.process.child_main", mode, *preload]
-    return subprocess.Popen(command, env=inherited | FIXED_ENVIRONMENT, process_group=0, **streams)
+    return subprocess.Popen(command, env=environment(), process_group=0, **streams)
 
 
 class Launcher:
@@ -60,8 +83,8 @@ class Launcher:
             quiet = subprocess.DEVNULL
             self._process = _start("fork", self._preload, stdin=theirs, stdout=quiet, stderr=quiet)
 
-    def fork(self, channel: socket.socket, log: socket.socket) -> None:
-        """Ask for a child on these sockets, without waiting for the imports to end."""
+    def fork(self, channel: socket.socket, log: socket.socket) -> subprocess.Popen[bytes]:
+        """Ask for a child on these sockets, without waiting. Returns the process that was asked."""
         files = [channel.fileno(), log.fileno()]
         with self._lock:
             try:
@@ -70,6 +93,7 @@ class Launcher:
                 self.close()
                 self._open()
                 socket.send_fds(self._control, [b"."], files)
+            return self._process
 
     def close(self) -> None:
         self._control.close()
@@ -87,13 +111,20 @@ class Child:
         self._launcher = launcher  # were it collected, its socket would close and end this child
         with their_channel, their_log:
             if launcher:
-                launcher.fork(their_channel, their_log)
+                self._reporter = launcher.fork(their_channel, their_log)
             else:
-                self.process = _start(
+                self.process = self._reporter = _start(
                     "once", preload, stdin=their_channel, stdout=their_log, stderr=their_log
                 )
         # A forked child tells its id in its first message.
         self.pid = self.process.pid if self.process else None
+
+    def exit_status(self) -> int:
+        """Of a child that hung up with no word. A launcher that lived would have reported it."""
+        try:
+            return self._reporter.wait(EXIT_SECONDS)
+        except subprocess.TimeoutExpired:  # a launcher with no descriptor left drops the sockets
+            return -signal.SIGKILL
 
     def close(self) -> None:
         """End the process and whatever it started."""

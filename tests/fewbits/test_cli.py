@@ -72,6 +72,14 @@ def test_compare_fails_on_a_degraded_file_when_asked(command):
 OUTPUTS = ["out", "r.json", "out.cc", "out.h"]
 
 
+def test_outputs_keep_their_permissions(command):
+    for name in OUTPUTS:
+        Path(name).touch(0o600)
+    assert command(f"{QUANTIZE} -o out --report r.json --c-array out.cc")[0] == 0
+    assert {Path(name).stat().st_mode & 0o777 for name in OUTPUTS} == {0o600}
+    assert all(Path(name).stat().st_size for name in OUTPUTS)
+
+
 def test_a_full_disk_leaves_the_old_reports_and_sources(command):
     for name in OUTPUTS:
         Path(name).write_text("old")
@@ -150,7 +158,8 @@ def test_the_process_draws_a_bar_loads_no_numpy_and_ignores_namesakes(case):
         Path(name).write_text("raise SystemExit('the wrong module')")
     terminal, screen = pty.openpty()
     line = [sys.executable, "-v", "-m", "fewbits", *QUANTIZE.split(), "-o", "out"]
-    with subprocess.Popen([*line, "--report", "r.html"], stdout=screen, stderr=screen) as process:
+    options = {"stdout": screen, "stderr": screen, "env": os.environ | {"PYTHONPATH": "."}}
+    with subprocess.Popen([*line, "--report", "r.html"], **options) as process:
         os.close(screen)
         shown = b""
         with os.fdopen(terminal, "rb", 0) as reader, suppress(OSError):  # Linux ends it with EIO

@@ -5,12 +5,14 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
 from quant.data import arrays, describe, open_samples
+from quant.data.dataset import open_dataset
 from quant.ir.graph import Model, Signature
 from tests.quant.data.helpers import encoder, noise, npz, opened, refusal, stacked, taking
 
@@ -204,3 +206,21 @@ def test_describe_lists_arrays(tmp_path):
     summary = describe(npz(tmp_path, x=X, classes=np.arange(100)))
     assert (summary.format, summary.samples) == ("npz", 12)
     assert [(a.name, a.shape) for a in summary.arrays] == [("classes", [100]), ("x", [12, 4, 5, 3])]
+
+
+def test_a_folder_may_hold_more_files_than_a_process_may_open(tmp_path):
+    for number, sample in enumerate(X):
+        np.savez(tmp_path / f"{number}.npz", x=sample)
+    before = psutil.Process().num_fds()
+    dataset, samples = open_dataset(tmp_path), opened(tmp_path, MODEL)
+    assert len(dataset.parts) == len(samples) == len(X)
+    assert psutil.Process().num_fds() <= before + 1
+
+
+@pytest.mark.parametrize("values", [X[:, :3], spoiled(np.nan)], ids=["on opening", "on reading"])
+@pytest.mark.parametrize("role", ["data", "eval_data"])
+def test_an_error_says_which_data_it_is_about(tmp_path, values, role):
+    with pytest.raises(InputError) as caught:
+        list(open_samples(npz(tmp_path, x=values), MODEL, Recipe(), role)[0])
+    assert caught.value.field == role
+    assert str(caught.value).count("In the evaluation data: ") == (role == "eval_data")

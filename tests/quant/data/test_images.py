@@ -41,9 +41,18 @@ def test_colour_modes(tmp_path, mode, name):
     assert_allclose(stacked(tmp_path, MODEL, preprocess={})[0, 3, 3], colour, atol=3)
 
 
-def test_sixteen_bit_grey_is_scaled_not_clipped(tmp_path):
-    save(tmp_path / "a.png", Image.fromarray(np.full((6, 8), 0x4000, np.uint16)))
-    assert stacked(tmp_path, taking(1, 6, 8), preprocess={}).max() == 0x40
+@pytest.mark.parametrize("shape", [(1, 6, 8), (1, 3, 4, 1), (1, 3, 12, 16)])
+@pytest.mark.parametrize("resize", ["stretch", "crop", "pad"])
+def test_sixteen_bit_grey_keeps_its_values(tmp_path, shape, resize):
+    save(tmp_path / "a.png", Image.fromarray(np.full((6, 8), 4095, np.uint16)))
+    assert (stacked(tmp_path, taking(*shape), preprocess={"resize": resize}) == 4095).all()
+
+
+def test_sixteen_bit_grey_takes_no_scale_that_is_meant_for_eight(tmp_path):
+    save(tmp_path / "a.png", Image.fromarray(np.full((6, 8), 4095, np.uint16)))
+    assert "up to 65535" in refusal(tmp_path, with_metadata(taking(1, 6, 8, 1), 0, 255))
+    save(tmp_path / "b.png", Image.new("L", (8, 6)))
+    assert "the same depth" in refusal(tmp_path, taking(1, 6, 8), preprocess={"std": 255})
 
 
 def test_exif_rotation_is_applied(tmp_path):

@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from quant.api.errors import InputError
 from quant.data import spool as module
 from quant.data.spool import spool
+from testkit.builder import Builder
 from tests.quant.data.helpers import noise, opened, refusal, stacked, taking
 
 A, B = noise(5, 2), noise(5, 3)
@@ -49,3 +50,66 @@ def test_bad_data_is_refused_and_leaves_nothing(tmp_path, monkeypatch, data):
     with pytest.raises(InputError):
         spool(data, tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+Y = np.array([2, 0, 1, 1, 2])
+
+
+def batches(size, *arrays):
+    return [tuple(array[start : start + size] for array in arrays) for start in range(0, 5, size)]
+
+
+class Indexed:
+    """As PyTorch's datasets are, with no end to their indices."""
+
+    def __len__(self):
+        return 5
+
+    def __getitem__(self, index):
+        return A[index % 5], int(Y[index % 5])
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 5])
+@pytest.mark.parametrize("batch", [1, -1])
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda size: batches(size, A, Y),
+        lambda size: batches(size, A, np.eye(3)[Y]),
+        lambda size: [({"x": a}, y) for a, y in batches(size, A, Y)],
+        lambda size: [{"image": a, "label": y} for a, y in batches(size, A, Y)],
+        lambda size: Indexed(),
+        lambda size: (A, Y),
+    ],
+)
+def test_batches_and_pairs_give_each_sample_with_its_label(tmp_path, form, size, batch):
+    net = Builder()
+    model = net.model(net.op("CUSTOM", [net.input([batch, 2])], (batch, 3)))
+    samples = opened(spool(form(size), tmp_path), model)
+    assert [sample[0].tolist() for sample in samples] == A[:, None].tolist()
+    assert_array_equal(samples.labels, Y)
+
+
+@pytest.mark.parametrize(
+    ("data", "labels"),
+    [
+        (batches(2, A, B), None),
+        (batches(2, A, B, Y), Y),
+        ([((a, b), y) for a, b, y in batches(2, A, B, Y)], Y),
+        ([({"b": b, "a": a}, y) for a, b, y in batches(2, A, B, Y)], Y),
+        ([("serving_default", (a, b)) for a, b in batches(2, A, B)], None),
+    ],
+)
+def test_a_pair_is_two_inputs_where_the_model_has_two(tmp_path, data, labels):
+    samples = opened(spool(data, tmp_path), taking(a=(1, 2), b=(1, 3)))
+    assert_array_equal(np.concatenate([np.hstack(sample) for sample in samples]), np.hstack([A, B]))
+    assert_array_equal(samples.labels, labels)
+
+
+def test_batches_are_regrouped_for_a_fixed_batch(tmp_path):
+    assert_array_equal(stacked(spool(batches(3, A), tmp_path), taking(2, 2)), A[:4])
+
+
+def test_an_open_axis_that_the_model_sums_over_stays_whole(tmp_path):
+    samples = opened(spool(batches(3, A, Y), tmp_path), taking(-1, 2))
+    assert [len(sample[0]) for sample in samples] == [3, 2]

@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe
 from quant.data import describe
+from quant.data.feeding import open_samples
 from tests.quant.data.helpers import opened, refusal, stacked, taking
 
 VALUES = np.array([[1.5, -2, 1200.25], [0.125, 4, 5], [7, 8.5, -9]], np.float32)
@@ -117,3 +120,26 @@ def test_rows_take_the_inputs_shape_and_pixels_need_preprocess(tmp_path):
     path = written(tmp_path, "9,8,7,6,5,4,3,2,1\n" * 2)
     assert stacked(path, taking(1, -1, 3))[0].tolist() == [[9, 8, 7], [6, 5, 4], [3, 2, 1]]
     assert "needs_preprocess" in refusal(path, taking(1, 3, 3, 1))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Wind,label,temp,rain\n3,1,1,2", [1, 2, 3]),
+        ("rain,station,wind,temp\n2,77,3,1", [1, 2, 3]),
+        ("t,r,w\n1,2,3", [1, 2, 3]),
+        ("temp,rain_mm,wind\n1,2,3", [1, 2, 3]),
+        ("1.0,2.0,3.0", [1, 2, 3]),
+        ("rain,temp,speed\n2,1,3", None),
+    ],
+)
+def test_evaluation_columns_follow_the_calibration_header(tmp_path, text, expected):
+    first, second, model = tmp_path / "first.csv", tmp_path / "second.csv", taking(1, 3)
+    first.write_text("temp,rain,wind\n5,6,7")
+    second.write_text(text)
+    arguments = second, model, Recipe(), "eval_data", open_samples(first, model, Recipe())
+    if expected:
+        assert open_samples(*arguments)[0][0][0].tolist() == [expected]
+    else:
+        with pytest.raises(InputError, match="'rain' where the calibration data has 'temp'"):
+            open_samples(*arguments)

@@ -2,7 +2,9 @@ import json
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -11,6 +13,7 @@ from quant.api.errors import FewbitsError, InputError
 from quant.api.requests import InspectData, Quantize
 from quant.process.child import Limits, run
 from quant.process.spawn import Child, Launcher
+from quant.system.outputs import replacing
 
 SCRIPTED = ["tests.quant.process.scripted_engine"]
 
@@ -107,12 +110,32 @@ def test_a_killed_launcher_is_replaced(launcher):
     assert run(InspectData(data="fine"), child=Child(launcher)).samples == 1
 
 
-@pytest.mark.parametrize("output", [".", "model", "missing/out.tflite"])
-def test_refuses_an_output_that_cannot_or_must_not_be_written(launcher, tmp_path, output):
-    (tmp_path / "model").write_bytes(b"source")
-    with pytest.raises(InputError, match="Cannot write"):
-        run(Quantize(model="model", output=output), child=Child(launcher), cwd=tmp_path)
-    assert (tmp_path / "model").read_bytes() == b"source"
+def test_the_output_keeps_the_permissions_of_the_file_it_replaces(tmp_path):
+    (output := tmp_path / "out").touch(0o600)
+    with replacing(output) as staged:
+        staged.write_text("new")
+        assert not staged.parent.stat().st_mode & 0o077
+    assert (output.read_text(), output.stat().st_mode & 0o777) == ("new", 0o600)
+
+
+def test_a_namesake_on_the_search_path_does_not_hide_the_engine(tmp_path, monkeypatch):
+    (tmp_path / "quant.py").write_text("raise SystemExit('the wrong module')")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", ".", prepend=":")
+    assert run(InspectData(data="fine"), child=Child(preload=SCRIPTED)).samples == 1
+
+
+def test_an_engine_that_cannot_start_is_not_said_to_lack_memory(tmp_path, monkeypatch):
+    (tmp_path / "msgspec.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    with closing(Launcher()) as broken, pytest.raises(FewbitsError, match="did not start"):
+        run(InspectData(data="fine"), child=Child(broken))
+
+
+def test_windows_is_told_its_ways_out(monkeypatch):
+    monkeypatch.setattr("quant.process.spawn.os", SimpleNamespace(name="nt"))
+    with pytest.raises(FewbitsError, match="WSL"):
+        Launcher()
 
 
 @pytest.mark.parametrize("start", ["Child(preload=SCRIPTED)", "Child(Launcher(SCRIPTED))"])
