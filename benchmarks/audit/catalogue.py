@@ -13,12 +13,13 @@ from scipy.special import softmax
 from benchmarks.audit import detection, pictures, records, streams, tasks, wake_words
 from benchmarks.audit.pictures import fed
 from benchmarks.audit.program import Array
-from benchmarks.audit.sources import CORPUS, File, GitHub, Wheel
+from benchmarks.audit.sources import CORPUS, File, GitHub, Wheel, mediapipe
 from benchmarks.audit.tasks import Samples, Task, expected_decision, keypoint_similarity
 
 SIGNED = (-1, 1)
 # COCO's k is 0.05 for the points of a face, and about 0.15 over a body. A hand lies between.
 FACE_FALLOFF, HAND_FALLOFF, BODY_FALLOFF = 0.05, 0.1, 0.15
+METRIC_HAND_FALLOFF = 0.2  # a photo says less of a hand in metres than in pixels
 VOC_PERSON = 15
 NOTE_THRESHOLD, ONSET_THRESHOLD = 0.3, 0.5  # Basic Pitch's defaults
 
@@ -37,10 +38,6 @@ class Entry:
     model: File
     samples: Callable[[Path], Samples]
     task: Task
-
-
-def _mediapipe(path: str) -> File:
-    return File(Wheel("mediapipe", "0.10.14"), f"mediapipe/modules/{path}.tflite")
 
 
 def _corpus(case: str) -> File:
@@ -103,29 +100,29 @@ DEVELOPMENT = {
     ),
     "face_short_range": Entry(
         "detector",
-        _mediapipe("face_detection/face_detection_short_range"),
+        mediapipe("face_detection/face_detection_short_range"),
         fed(pictures.around_faces, 128, SIGNED),
         detection.blaze(128, (16, 2), (8, 6)),
     ),
     "face_full_range": Entry(
         "detector",
-        _mediapipe("face_detection/face_detection_full_range_sparse"),
+        mediapipe("face_detection/face_detection_full_range_sparse"),
         fed(pictures.people, 192, SIGNED),
         detection.blaze(192, (48, 1)),
     ),
     "palm": Entry(
         "detector",
-        _mediapipe("palm_detection/palm_detection_lite"),
+        mediapipe("palm_detection/palm_detection_lite"),
         fed(pictures.hands_in_scenes, 192, counts=(48, 160)),
         detection.blaze(192, (24, 2), (12, 6)),
     ),
-    "selfie": _mask(_mediapipe("selfie_segmentation/selfie_segmentation"), (256, 256), _over_half),
+    "selfie": _mask(mediapipe("selfie_segmentation/selfie_segmentation"), (256, 256), _over_half),
     "selfie_landscape": _mask(
-        _mediapipe("selfie_segmentation/selfie_segmentation_landscape"), (256, 144), _over_half
+        mediapipe("selfie_segmentation/selfie_segmentation_landscape"), (256, 144), _over_half
     ),
     "face_mesh": Entry(
         "landmarks",
-        _mediapipe("face_landmark/face_landmark"),
+        pictures.FACE_MESH,
         fed(pictures.faces, 192),
         Task(
             {
@@ -136,20 +133,20 @@ DEVELOPMENT = {
     ),
     "hand_landmarks": Entry(
         "landmarks",
-        _mediapipe("hand_landmark/hand_landmark_lite"),
+        mediapipe("hand_landmark/hand_landmark_lite"),
         fed(pictures.hands, 224),
         Task(
             {
                 "OKS": keypoint_similarity(0, 3, HAND_FALLOFF),
                 "presence": expected_decision(1),
                 "handedness": expected_decision(2),
-                "OKS in metres": keypoint_similarity(3, 3, HAND_FALLOFF),
+                "OKS in metres": keypoint_similarity(3, 3, METRIC_HAND_FALLOFF),
             }
         ),
     ),
     "pose_landmarks": Entry(
         "landmarks",
-        _mediapipe("pose_landmark/pose_landmark_full"),
+        mediapipe("pose_landmark/pose_landmark_full"),
         fed(pictures.bodies, 256, counts=(32, 100)),
         Task(
             {
@@ -208,7 +205,7 @@ DEVELOPMENT = {
         VARIANCE,
     ),
     "hand_recrop": _regressor(
-        _mediapipe("holistic_landmark/hand_recrop"), fed(pictures.hands, 256)
+        mediapipe("holistic_landmark/hand_recrop"), fed(pictures.hands, 256)
     ),
     "resnet8": _classifier("resnet8", fresh=2000),
     "mobilenet_v3": _classifier("mobilenet_v3_small", calibration=64, fresh=600),
@@ -234,7 +231,7 @@ HELD_BACK = {
     ),
     "pose_detector": Entry(
         "detector",
-        _mediapipe("pose_detection/pose_detection"),
+        mediapipe("pose_detection/pose_detection"),
         fed(pictures.bodies, 224, SIGNED, counts=(40, 160)),
         detection.blaze(224, (28, 2), (14, 2), (7, 6)),
     ),
@@ -250,7 +247,7 @@ HELD_BACK = {
     ),
     "iris": Entry(
         "landmarks",
-        _mediapipe("iris_landmark/iris_landmark"),
+        mediapipe("iris_landmark/iris_landmark"),
         fed(pictures.eyes, 64),
         Task(
             {

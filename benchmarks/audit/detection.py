@@ -15,7 +15,9 @@ from benchmarks.audit.tasks import Task, sigmoid
 YOLO_THRESHOLD, YOLO_SUPPRESSION = 0.25, 0.45  # Ultralytics' defaults
 BLAZE_THRESHOLD, BLAZE_SUPPRESSION = 0.5, 0.3  # MediaPipe's
 BLAZE_FAINT = 0.2  # fainter finds of the float model are taken for background
-KEYPOINT_TOLERANCE = 0.1  # of the box's size, as in PCK
+# Of the box's size, as in PCK. At 0.1 the float models miss 5 to 18% of their own points when
+# the picture moves by five pixels.
+KEYPOINT_TOLERANCE = 0.2
 YOLO_FASTEST_ANCHORS = {
     26: ((12, 18), (37, 49), (52, 132)),
     13: ((115, 73), (119, 199), (242, 238)),

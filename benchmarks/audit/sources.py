@@ -67,6 +67,10 @@ class File:
         return self.source.read(sources, self.path)
 
 
+def mediapipe(path: str) -> File:
+    return File(Wheel("mediapipe", "0.10.14"), f"mediapipe/modules/{path}.tflite")
+
+
 def _output(*command: str | Path) -> bytes:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
 
