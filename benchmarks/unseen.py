@@ -39,11 +39,14 @@ def layer_norm(weights: Weights, x: Any, name: str, epsilon: float) -> Any:
     return unit * weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
 
-def attention(weights: Weights, x: Any, names: list[str], bias: Any = None) -> Any:
+def attention(
+    weights: Weights, x: Any, names: list[str], bias: Any = None, memory: Any = None
+) -> Any:
     """`names` are the query's, the key's, the value's and the output's. A head is 64 wide."""
+    memory = x if memory is None else memory
     query, key, value = (
-        tf.transpose(tf.reshape(dense(weights, x, name), [1, x.shape[1], -1, 64]), [0, 2, 1, 3])
-        for name in names[:3]
+        tf.transpose(tf.reshape(dense(weights, y, name), [1, y.shape[1], -1, 64]), [0, 2, 1, 3])
+        for y, name in zip((x, memory, memory), names, strict=False)
     )
     scores = tf.matmul(query, key, transpose_b=True) / 8
     context = tf.matmul(tf.nn.softmax(scores if bias is None else scores + bias), value)

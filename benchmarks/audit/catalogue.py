@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from benchmarks.audit import detection, pictures, records, streams, tasks, wake_words
+from benchmarks.audit import detection, pictures, records, streams, tasks, transcripts, wake_words
 from benchmarks.audit.pictures import fed
 from benchmarks.audit.program import Array
 from benchmarks.audit.sources import CORPUS, File, GitHub, Wheel, mediapipe
@@ -174,6 +174,7 @@ DEVELOPMENT = {
         "stream", streams.ECHO_MASKER, streams.samples(streams.ECHO_MASKER), streams.ECHO
     ),
     "keywords": _classifier("kws", "speech"),
+    "whisper_encoder": Entry("speech", transcripts.ENCODER, transcripts.samples, transcripts.TASK),
     "spectrogram": Entry(
         "speech",
         wake_words.published("melspectrogram"),
@@ -204,9 +205,7 @@ DEVELOPMENT = {
         records.cars,
         VARIANCE,
     ),
-    "hand_recrop": _regressor(
-        mediapipe("holistic_landmark/hand_recrop"), fed(pictures.hands, 256)
-    ),
+    "hand_recrop": _regressor(mediapipe("holistic_landmark/hand_recrop"), fed(pictures.hands, 256)),
     "resnet8": _classifier("resnet8", fresh=2000),
     "mobilenet_v3": _classifier("mobilenet_v3_small", calibration=64, fresh=600),
     "hand_signs": _gestures("keypoint"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import subprocess
 import sys
 import zipfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +20,7 @@ class Wheel:
     def read(self, sources: Path, path: str) -> bytes:
         pattern = f"{self.name.replace('-', '_')}-{self.version}-*.whl"
         if not any(sources.glob(pattern)):
-            options = ["--no-deps", "--only-binary=:all:", "--python-version=3.11", "-d", sources]
+            options = ["--no-deps", "--only-binary=:all:", "--python-version=3.11", f"-d{sources}"]
             requirement = f"{self.name}=={self.version}"
             _output(sys.executable, "-m", "pip", "download", *options, requirement)
         with zipfile.ZipFile(next(sources.glob(pattern))) as wheel:
@@ -48,6 +49,20 @@ class GitHub:
 
 
 @dataclass(frozen=True)
+class Converted:
+    """Weights on Hugging Face, of which `convert` makes the .tflite file of a named part."""
+
+    repository: str
+    convert: Callable[[str], bytes]
+
+    def read(self, sources: Path, path: str) -> bytes:
+        file = sources / f"{self.repository.replace('/', '+')}.{path}.tflite"
+        if not file.exists():
+            file.write_bytes(self.convert(path))
+        return file.read_bytes()
+
+
+@dataclass(frozen=True)
 class Corpus:
     """The cases that `benchmarks.cases` prepared. Each one's case.json names its publisher."""
 
@@ -60,7 +75,7 @@ class Corpus:
 
 @dataclass(frozen=True)
 class File:
-    source: Wheel | GitHub | Corpus
+    source: Wheel | GitHub | Converted | Corpus
     path: str
 
     def read(self, sources: Path) -> bytes:
