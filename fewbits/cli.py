@@ -23,6 +23,8 @@ COMMANDS = {
     "worker": "start a worker for a service that runs elsewhere",
     "keys": "create, list or revoke API keys",
     "setup": "make the passwords, tables and first key of a deployment",
+    "backup": "copy a service's jobs, results, keys and uploads to a folder, while it runs",
+    "restore": "fill a new service from a backup",
 }
 EXIT_STATUS = (
     "Exit status: 0 done, 2 bad input, 3 a file was written but its verdict is not ok, "

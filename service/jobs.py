@@ -71,6 +71,7 @@ def submit(stack: Stack, project: str, request: JobRequest, idempotency_key: str
         if session.execute(queued).scalar_one() >= (limit := stack.settings.max_queued_jobs):
             message = f"This project has {limit} queued jobs, the limit. Wait, or cancel some."
             raise FewbitsError("queue_full", message)
+        stack.database.require_room()
         session.add(row)
         announce(session, row)
     return row

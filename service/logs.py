@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import sys
+from collections.abc import Iterator
 
 import structlog
 from structlog.typing import Processor
+
+from service.problems import explain
 
 log: structlog.stdlib.BoundLogger = structlog.get_logger("fewbits")
 
@@ -35,3 +39,13 @@ def configure_logs(level: str) -> None:
         logger_factory=structlog.stdlib.LoggerFactory(),
         cache_logger_on_first_use=True,
     )
+
+
+@contextlib.contextmanager
+def surviving(activity: str) -> Iterator[None]:
+    """For a worker's chores. Whatever went wrong, leases and the next sweep put it right."""
+    try:
+        yield
+    except Exception as error:
+        code = explain(error).code
+        log.error(f"{activity}.failed", code=code, exc_info=code == "internal_error")

@@ -37,21 +37,34 @@ PROBLEMS = {
     "disk_full": (507, "The service's disk is full."),
 }
 
-DATABASE_AWAY = (
+_DATABASE_AWAY = (
     sqlalchemy.exc.OperationalError,
     sqlalchemy.exc.InterfaceError,
     sqlalchemy.exc.TimeoutError,
 )
 POSTGRESQL_DISK_FULL = "53100"
+# A server that has become a standby, and a session ended for idling in its transaction.
+POSTGRESQL_SESSION_LOST = ("25006", "25P03")
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM, errno.ENOBUFS)
+
+
+def disk_full() -> FewbitsError:
+    remedy = "Delete jobs or uploads, or have the operator free some space, and try again."
+    return FewbitsError("disk_full", f"The service's disk is full. {remedy}")
 
 
 def explain(error: BaseException) -> FewbitsError:
     """Any exception as a user may see it: with no address, password or query in it."""
     if isinstance(error, FewbitsError):
         return error
-    if _is_disk_full(getattr(error, "orig", error)):
-        return FewbitsError("disk_full", "The service's disk is full. Free some space and retry.")
-    if isinstance(error, DATABASE_AWAY):
+    cause = getattr(error, "orig", error)
+    if _is_disk_full(cause):
+        return disk_full()
+    if getattr(cause, "errno", None) in _SHORTAGES:
+        return FewbitsError(
+            "busy", "The service is short of files or processes. Try again shortly."
+        )
+    if isinstance(error, _DATABASE_AWAY) or is_session_lost(cause):
         return FewbitsError("database_unavailable", "The database is away. Try again shortly.")
     return FewbitsError("internal_error", "The service met a fault of its own; its log has more.")
 
@@ -62,3 +75,7 @@ def _is_disk_full(error: BaseException) -> bool:
         or getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
         or getattr(error, "sqlstate", None) == POSTGRESQL_DISK_FULL
     )
+
+
+def is_session_lost(error: BaseException) -> bool:
+    return getattr(error, "sqlstate", None) in POSTGRESQL_SESSION_LOST

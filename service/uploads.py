@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Literal
 
-from sqlalchemy import delete, or_, select
+from sqlalchemy import ColumnElement, delete, or_, select
 from sqlalchemy.orm import Session
 
 from quant.api.errors import FewbitsError, InputError
@@ -85,7 +85,10 @@ def _recognise(kind: Kind, file: Path) -> str:
         raise InputError("bad_model" if kind == "model" else "bad_data", message, "file") from None
 
 
-def remove(stack: Stack, project: str, kind: Kind, upload_id: str) -> None:
+def remove(
+    stack: Stack, project: str, kind: str, upload_id: str, *conditions: ColumnElement[bool]
+) -> None:
+    wanted = select(UploadRow).filter_by(project_id=project, kind=kind, id=upload_id)
     uses = (JobRow.model_id, JobRow.dataset_id, JobRow.eval_dataset_id)
     needs_it = select(JobRow.id).where(
         JobRow.project_id == project,
@@ -94,7 +97,8 @@ def remove(stack: Stack, project: str, kind: Kind, upload_id: str) -> None:
     )
     with stack.write() as session:
         lock_project(session, project)
-        row = find(session, project, kind, upload_id)
+        if (row := session.scalar(wanted.where(*conditions).with_for_update())) is None:
+            raise not_found(kind)
         if job_id := session.scalar(needs_it.limit(1)):
             message = f"Job {job_id} needs this {kind}. Wait for the job to end, or cancel it."
             raise FewbitsError("in_use", message)

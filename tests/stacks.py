@@ -10,6 +10,7 @@ from service import keys
 from service.api.app import create_app
 from service.settings import Settings
 from service.stack import Stack
+from service.storage import space
 from service.storage.database import Database
 from testkit.builder import write_case
 from testkit.caller import Caller, Calls
@@ -60,8 +61,9 @@ def stack_settings(request, folder):
 
 
 @pytest.fixture(params=STACKS)
-def stack(request, tmp_path):
+def stack(request, tmp_path, monkeypatch):
     """The service's parts in this process, with no worker."""
+    monkeypatch.setattr(space, "RESERVE_BYTES", 1 << 16)  # quicker to make
     made = Stack(Settings(data_dir=tmp_path / "data", **stack_settings(request, tmp_path)))
     yield made
     made.database.engine.dispose()

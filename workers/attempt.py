@@ -16,7 +16,7 @@ from quant.api.errors import FewbitsError
 from service import leases
 from service.leases import LeaseLost, Work
 from service.logs import log
-from service.problems import explain
+from service.problems import disk_full, explain
 from service.stack import Stack, announce
 from service.storage.tables import JobRow
 
@@ -25,7 +25,9 @@ PATIENCE_SECONDS = 120  # for a database or a store that is away
 MAX_LOG_CHARACTERS = 64 << 10
 
 OUTAGES = ("database_unavailable", "storage_unavailable")
-WORTH_RETRYING = ("killed", *OUTAGES)
+SHORTAGES = ("disk_full", "busy")
+WORTH_RETRYING = ("killed", *OUTAGES, *SHORTAGES)
+SHORTAGE_SECONDS = 2  # times the attempts so far, so that a brief shortage does not use them up
 
 Result = TypeVar("Result")
 
@@ -90,9 +92,13 @@ class Attempt(Generic[Work]):
                 raise
             except Exception as cause:
                 error = explain(cause)
+                if error.code == "no_space":  # its remedy is for the command's users
+                    error = disk_full()
                 trace = cause if error is not cause or error.code == "internal_error" else None
                 log.warning("attempt.failed", code=error.code, exc_info=trace)
                 self.note(f"Stopped, {error.code}: {error.message}")
+                if error.code in SHORTAGES:
+                    self.cancel.wait(SHORTAGE_SECONDS * self.claimed.attempts)
                 self.patiently(lambda: self._settle(error))
         except LeaseLost:
             log.info("attempt.abandoned")

@@ -33,17 +33,20 @@ class Cache:
         unmarked = set(self._root.glob("*/")) - set(marked(self._root))
         with self._stack.database.read() as session:
             for folder in unmarked:
-                if folder.name.isascii() and session.get(UploadRow, folder.name):
+                if session.get(UploadRow, folder.name) is not None:
                     with held(folder):
                         pass
 
     def trim(self) -> None:
-        """Drop the entries of deleted uploads, then the least recently used, until it fits."""
+        """Drop the entries of deleted uploads, then the least recently used, until it fits.
+
+        On a full disk, all that are not in use go.
+        """
         entries = []
         for folder in marked(self._root):
             with contextlib.suppress(FileNotFoundError):
                 entries.append((folder.stat().st_mtime, folder))
-        room = int(self._stack.settings.cache_bytes)
+        room = int(self._stack.settings.cache_bytes) if self._stack.has_room() else -1
         newest_first = [folder for _, folder in sorted(entries, reverse=True)]
         # The query is bounded too: entries past the newest thousand count as gone.
         names = [folder.name for folder in newest_first[:1000]]

@@ -143,18 +143,19 @@ class Runner:
 
 def _publish(attempt: Attempt[JobRow], output: Path, report: Report) -> None:
     """Each transaction needs the lease, and only the last makes the result visible."""
-    job_id = attempt.claimed.id
+    job_id, size = attempt.claimed.id, output.stat().st_size
     with output.open("rb") as model:
         sha256 = hashlib.file_digest(model, "sha256").hexdigest()
         model.seek(0)
         for index, (batch, is_last) in enumerate(results.batches(job_id, model, report)):
+            attempt.stack.database.require_room(2 * min(size, results.BATCH_BYTES))  # log and file
             with attempt.transaction() as (session, row):
                 if index == 0:
                     results.discard(session, job_id)  # what an outage cut short
                 for table, rows in batch.items():
                     session.execute(insert(table), rows)
                 if is_last:
-                    row.bytes, row.sha256 = output.stat().st_size, sha256
+                    row.bytes, row.sha256 = size, sha256
                     for column, value in results.headline(report).items():
                         setattr(row, column, value)
                     leases.end(session, row, "succeeded")

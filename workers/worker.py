@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Generic, Self
 
 import structlog
 
-from service import leases, uploads
+from service import leases, retention, uploads
 from service.leases import Work
-from service.logs import log
-from service.problems import explain
+from service.logs import log, surviving
 from service.stack import TASKS, Stack
 from service.storage.tables import JobRow, UploadRow
 from workers.attempt import Attempt
 from workers.runner import Runner
-from workers.webhooks import deliver_due
+from workers.webhooks import Couriers
 
 # Uploads have slots of their own, so that a look at one never waits behind a long job.
 INSPECTION_SLOTS = 2
@@ -41,7 +39,7 @@ class Lane(Generic[Work]):
 
     def drain(self) -> None:
         """Run queued work until none is left. With every slot busy, return at once."""
-        with _surviving("drain"):
+        with surviving("drain"):
             while attempt := self._claim():
                 try:
                     context = leases.log_context(attempt.claimed)
@@ -55,6 +53,8 @@ class Lane(Generic[Work]):
     def _claim(self) -> Attempt[Work] | None:
         with self._state:
             if self._stopping or len(self.running) >= self._slots:
+                return None
+            if not self._stack.has_room():  # the work waits in the queue, and loses no attempt
                 return None
             if (claimed := leases.claim(self._stack, self.table)) is None:
                 return None
@@ -113,15 +113,17 @@ class Worker:
         )
         threading.Thread(target=controller.start, name="celery", daemon=True).start()
         connected.wait(CONNECT_SECONDS)
-        with _surviving("sweep"):
+        with surviving("sweep"):
             self._runner.cache.adopt()
         self._repeat(SWEEP_SECONDS, self._sweep)
-        self._repeat(SWEEP_SECONDS, lambda: deliver_due(self._stack))
+        self._repeat(SWEEP_SECONDS, Couriers(self._stack).sweep)
         self._repeat(
             TIDY_SECONDS,
             self._stack.scratch.clear_abandoned,
             self._runner.cache.trim,
+            lambda: retention.remove_expired(self._stack),
             lambda: uploads.collect_garbage(self._stack),
+            self._stack.database.give_back_space,
         )
         log.info("worker.started", slots=self._slots, cores=self._stack.settings.cores)
         return self
@@ -142,18 +144,8 @@ class Worker:
         def loop() -> None:
             while not self._stopping.is_set():
                 for chore in chores:
-                    with _surviving("sweep"):
+                    with surviving("sweep"):
                         chore()
                 self._stopping.wait(seconds)
 
         threading.Thread(target=loop, daemon=True).start()
-
-
-@contextlib.contextmanager
-def _surviving(activity: str) -> Iterator[None]:
-    """Whatever went wrong, leases and the next sweep put it right."""
-    try:
-        yield
-    except Exception as error:
-        code = explain(error).code
-        log.error(f"{activity}.failed", code=code, exc_info=code == "internal_error")

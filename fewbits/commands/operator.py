@@ -7,7 +7,10 @@ import signal
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from fewbits.terminal import say, warn
+
 if TYPE_CHECKING:
+    from service.backups import Contents
     from service.stack import Stack
 
 
@@ -40,3 +43,14 @@ def open_stack(args: argparse.Namespace) -> Stack:
     settings = load_settings(data_dir=args.data_dir)
     configure_logs(settings.log_level)
     return Stack(settings)
+
+
+def tell_contents(done: str, contents: Contents) -> None:
+    say(f"{done}. Jobs: {contents.jobs:,}. Uploads: {contents.uploads:,}.")
+    if contents.lost:
+        cause = (
+            "The service had lost or damaged the files of these uploads, so the backup lacks them"
+        )
+        warn(
+            f"{cause}. Check FEWBITS_UPLOADS_URL, or delete and upload them again:", *contents.lost
+        )

@@ -47,5 +47,5 @@ def run(args: argparse.Namespace) -> int:
             say(f"fewbits is serving at {url} with its data in {stack.settings.data_dir}")
             sys.stdout.flush()
 
-        Server(stack, announce).run([listener])
+        Server(stack, announce, args.workers).run([listener])
     return 0

@@ -21,8 +21,6 @@ from service.api.waiting import WaitingRoom
 from service.keys import service_id
 from service.stack import Stack
 
-WAITING_SEATS = 2400
-
 DESCRIPTION = """
 Upload a model and calibration data, submit a job, wait for it, and download a checked integer
 `.tflite` file with a report of how close it is to its source.
@@ -32,7 +30,7 @@ call needs one, and sees only the models, datasets and jobs of that key's projec
 """
 
 
-def create_app(stack: Stack) -> FastAPI:
+def create_app(stack: Stack, connections: int = 1000) -> FastAPI:
     app = FastAPIOffline(
         title="fewbits",
         version=__version__,
@@ -45,7 +43,8 @@ def create_app(stack: Stack) -> FastAPI:
     )
     app.state.stack = stack
     app.state.rate_limit = RateLimit(stack.settings.rate_limit)
-    app.state.waiting_room = WaitingRoom(stack, WAITING_SEATS)
+    # A quarter of the connections is kept for calls that answer at once, such as deletions.
+    app.state.waiting_room = WaitingRoom(stack, connections * 3 // 4)
     with stack.database.read() as session:
         # Browsers keep cookies by host alone, so services on two ports need two names.
         app.state.cookie_name = f"fewbits_key_{service_id(session)}"

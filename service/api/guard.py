@@ -42,6 +42,8 @@ def problem_response(error: FewbitsError) -> Response:
         headers["WWW-Authenticate"] = "Bearer"
     if status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE):
         headers["Retry-After"] = str(getattr(error, "seconds", RETRY_SECONDS))
+    if error.code == "busy":
+        headers["Connection"] = "close"
     return Response(msgspec.json.encode(problem), status, headers, "application/problem+json")
 
 

@@ -25,15 +25,23 @@ async def _stack(request: Request) -> Stack:
 TheStack = Annotated[Stack, Depends(_stack)]
 
 
+def _too_large(limit: int) -> FewbitsError:
+    return FewbitsError("too_large", f"The request's body is over the {limit}-byte limit.")
+
+
+def stated_length(request: Request, limit: int) -> int:
+    if (length := int(request.headers.get("content-length", 0))) > limit:
+        raise _too_large(limit)
+    return length
+
+
 async def stream_body(request: Request, limit: int) -> AsyncIterator[bytes]:
     """Endpoints read bodies themselves: FastAPI would read all of one before the key's check."""
-    too_large = FewbitsError("too_large", f"The request's body is over the {limit}-byte limit.")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
+    stated_length(request, limit)
     received = 0
     async for chunk in request.stream():
         if (received := received + len(chunk)) > limit:
-            raise too_large
+            raise _too_large(limit)
         yield chunk
 
 

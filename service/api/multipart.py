@@ -16,6 +16,7 @@ from starlette.requests import ClientDisconnect
 from quant.api.errors import InputError
 from service.api.http import stream_body
 from service.names import safe_name
+from service.storage.space import require_room
 
 BLOCK_BYTES = 1 << 20
 
@@ -31,6 +32,7 @@ async def receive_file(request: Request, folder: Path, limit: int) -> tuple[Path
             async for chunk in stream_body(request, limit):
                 block += chunk
                 if len(block) >= BLOCK_BYTES:
+                    require_room(folder, len(block))  # other uploads and jobs fill it too
                     await run_in_threadpool(form.parser.write, bytes(block))
                     block.clear()
             await run_in_threadpool(form.parser.write, bytes(block))

@@ -19,12 +19,16 @@ async def check_health() -> Response:
 
 
 @router.get(
-    "/readyz", **operation("Check that it can take work", Health, "storage_unavailable", common=())
+    "/readyz",
+    **operation(
+        "Check that it can take work", Health, "storage_unavailable", "disk_full", common=()
+    ),
 )
 def check_readiness(stack: TheStack) -> Response:
-    """It needs the database and the store of uploads. Without the broker, jobs only start late."""
+    """It needs the database, the uploads and room on disk. With no broker, jobs start late."""
     with stack.database.read() as session:
         session.execute(select(1))
+    stack.require_room()
     stack.blobs.check()
     return json_response(Health("ok"))
 

@@ -9,6 +9,7 @@ import uvicorn
 
 from quant.api.errors import FewbitsError, InputError
 from service.api.app import create_app
+from service.api.connections import limited_to, room_for_connections
 from service.api.guard import is_loopback
 from service.keys import keys_required
 from service.stack import Stack
@@ -32,10 +33,12 @@ def listen(stack: Stack, host: str, port: int) -> socket.socket:
 
 
 class Server(uvicorn.Server):
-    def __init__(self, stack: Stack, on_ready: Callable[[], object]) -> None:
-        self._app = create_app(stack)
+    def __init__(self, stack: Stack, on_ready: Callable[[], object], job_slots: int = 0) -> None:
+        room = room_for_connections(job_slots)
+        self._app = create_app(stack, room)
         config = uvicorn.Config(
             self._app,
+            http=limited_to(room),
             log_config=None,
             access_log=False,
             lifespan="off",

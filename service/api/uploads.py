@@ -7,7 +7,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from service import uploads
 from service.api.callers import Project, TheCaller
-from service.api.http import Cursor, PageSize, TheStack, json_response
+from service.api.http import Cursor, PageSize, TheStack, json_response, stated_length
 from service.api.multipart import receive_file
 from service.api.openapi import UPLOAD_BODY, operation
 from service.api.waiting import Wait, Waiting
@@ -29,8 +29,10 @@ def _routes(kind: uploads.Kind, schema: Any, page: Any, refusal: str) -> APIRout
     )
     async def upload(request: Request, stack: TheStack, caller: TheCaller) -> Response:
         """The format is told from the content. Bytes that the project has already give that id."""
+        limit = stack.settings.max_upload_bytes
+        await run_in_threadpool(stack.require_room, stated_length(request, limit))
         with stack.scratch.folder() as folder:
-            file, sha256 = await receive_file(request, folder, stack.settings.max_upload_bytes)
+            file, sha256 = await receive_file(request, folder, limit)
             await run_in_threadpool(caller.confirm)
             row = await run_in_threadpool(uploads.store, stack, caller.project, kind, file, sha256)
         log.info("upload.stored", upload_id=row.id, project=caller.project, bytes=row.bytes)

@@ -19,6 +19,8 @@ from quant.api.errors import FewbitsError
 from service import trust
 from service.logs import log
 from service.settings import Settings
+from service.storage.folders import flush
+from service.storage.space import require_room
 
 
 def open_blobs(settings: Settings) -> FolderBlobs | S3Blobs:
@@ -41,14 +43,12 @@ class FolderBlobs:
     def put(self, blob: str, file: Path) -> None:
         """Take the file over. On one file system that is a rename, whatever its size."""
         self.check()
+        if file.stat().st_dev != self._root.stat().st_dev:
+            require_room(self._root, file.stat().st_size)
         with _reaching_folder():
             shutil.move(file, self._root / blob)
-        for path in (self._root / blob, self._root):
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        flush(self._root / blob)
+        flush(self._root)
 
     def fetch(self, blob: str, cache: Path) -> Path:
         """A local path to read. Only a remote store puts a copy in the folder `cache`."""
@@ -62,6 +62,7 @@ class FolderBlobs:
     def check(self) -> None:
         with _reaching_folder():
             self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        require_room(self._root)
 
 
 class S3Blobs:

@@ -67,6 +67,15 @@ def _remove(folder: Path) -> None:
         folder.rmdir()
 
 
+def flush(path: Path) -> None:
+    """Make a file's bytes, or a folder's names, outlast a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 class Scratch:
     """Folders for an upload or a job in progress."""
 

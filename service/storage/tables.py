@@ -56,6 +56,11 @@ def new_id(kind: str) -> str:
     return f"{kind}_{time.time_ns() // 1000:014x}{secrets.token_hex(6)}"
 
 
+def blob_name(sha256: str, upload_id: str) -> str:
+    # With the id in it, deleting an upload cannot remove the same bytes uploaded anew.
+    return f"{sha256}.{upload_id}"
+
+
 Key = Annotated[str, mapped_column(primary_key=True)]
 CreatedAt = Annotated[float, mapped_column(default=Now())]
 ProjectId = Annotated[str, mapped_column(ForeignKey("projects.id"))]
@@ -138,8 +143,7 @@ class UploadRow(WorkRow):
 
     @property
     def blob(self) -> str:
-        # With the id in it, deleting an upload cannot remove the same bytes uploaded anew.
-        return f"{self.sha256}.{self.id}"
+        return blob_name(self.sha256, self.id)
 
 
 class GarbageRow(Base):

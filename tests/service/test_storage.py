@@ -1,16 +1,23 @@
+import contextlib
 import io
 import os
+import sqlite3
+import time
+from pathlib import Path
 
 import msgspec
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import event, insert, text
+from sqlalchemy.exc import DBAPIError
 
 from quant.api.errors import FewbitsError, InputError
-from service import results
+from service import results, retention
+from service.problems import explain
 from service.settings import Settings, load_settings
 from service.stack import Stack, open_database
+from service.storage import database
 from service.storage.tables import Base
 from testkit.caller import problem
 from tests.stacks import LocalCaller
@@ -92,3 +99,61 @@ def test_a_wrong_password_is_told_without_showing_it(postgres, tmp_path):
     with pytest.raises(FewbitsError, match="password authentication failed") as caught:
         open_database(Settings(data_dir=tmp_path, database_url=url))
     assert "secret" not in str(caught.value)
+
+
+def test_an_outside_reader_holds_up_no_writer(tmp_path, case, monkeypatch):
+    monkeypatch.setattr(database, "BUSY_SECONDS", 3600)
+    monkeypatch.setitem(database.CONNECT_ARGUMENTS["sqlite"], "timeout", 3600)
+    stack = Stack(Settings(data_dir=tmp_path))
+    local = LocalCaller(stack)
+    job_id = local.submit(body := local.upload_case(*case))
+    local.post(f"/v1/jobs/{job_id}/cancel")
+    store(stack, job_id, os.urandom(3 << 20))
+    with contextlib.closing(sqlite3.connect(tmp_path / "fewbits.db")) as reader:
+        reader.executescript("BEGIN; SELECT * FROM jobs")
+        assert local.delete(f"/v1/jobs/{job_id}").status_code == 204
+        local.submit(body)
+    stack.database.give_back_space()
+    assert sum(file.stat().st_size for file in tmp_path.glob("fewbits.db*")) < 1 << 20
+
+
+@pytest.mark.parametrize(
+    "setting", ["default_transaction_read_only = on", "idle_in_transaction_session_timeout = 1"]
+)
+def test_a_session_that_postgresql_gives_up_is_an_outage(postgres, tmp_path, setting):
+    opened = open_database(Settings(data_dir=tmp_path, database_url=postgres.new_database()))
+    with opened.engine.begin() as connection:
+        connection.execute(text(f"SET {setting}"))
+
+    def write():
+        with opened.write() as session:
+            session.execute(text("DELETE FROM keys"))
+            time.sleep(0.1)
+
+    with pytest.raises(DBAPIError) as caught:
+        write()
+    assert explain(caught.value).code == "database_unavailable"
+    write()
+
+
+def test_old_jobs_and_unused_uploads_expire(stack, local, case):
+    body = local.upload_case(*case)
+    stale, sent_again = (local.upload("dataset", content)["id"] for content in (b"1\n", b"2\n"))
+    old, queued, recent = (local.submit(body) for _ in range(3))
+    local.post(f"/v1/jobs/{old}/cancel")
+    with stack.write() as session:
+        session.execute(text("UPDATE jobs SET created_at = 0, finished_at = finished_at - 200000"))
+        session.execute(text("UPDATE uploads SET used_at = used_at - 200000"))
+    local.post(f"/v1/jobs/{recent}/cancel")
+    local.upload("dataset", b"2\n")
+
+    def kept_with(days):
+        stack.settings.retention_days = days
+        retention.remove_expired(stack)
+        pages = (local.get(f"/v1/{kind}").json() for kind in ("jobs", "models", "datasets"))
+        return {item["id"] for page in pages for item in page["items"]}
+
+    lasting = {queued, recent, sent_again, body["model_id"], body["dataset_id"]}
+    assert kept_with(None) == kept_with(3) == lasting | {old, stale}
+    assert kept_with(2) == lasting
+    assert len(list(Path(stack.settings.uploads_url).iterdir())) == 3

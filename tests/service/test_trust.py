@@ -129,7 +129,7 @@ def test_a_webhooks_receiver_is_checked(https_host, authority, tmp_path, case):
         for ca_file, status in ((None, "pending"), (authority.file, "delivered")):
             stack.settings.ca_file = ca_file
             api.post(f"/v1/jobs/{(job_id := api.submit(body))}/cancel")
-            webhooks.deliver_due(stack)
+            webhooks.deliver_next(stack, "default")
             assert api.job(job_id)["webhook"]["status"] == status
     assert "FEWBITS_CA_FILE" in str(events)
 

@@ -11,11 +11,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from quant.api.errors import FewbitsError
 from service import uploads
 from service.names import safe_name
+from service.settings import Settings
+from service.stack import Stack
 from service.storage.blobs import S3Blobs
 from testkit.caller import problem
 from testkit.servers import until
+from tests.stacks import LocalCaller
 
 FORM = {"content-type": "multipart/form-data; boundary=edge"}
 OPENING = b'--edge\r\nContent-Disposition: form-data; name="file"; filename="a.npy"\r\n\r\n'
@@ -131,3 +135,26 @@ def test_any_sent_name_becomes_one_plain_path_part(sent):
     assert name.isprintable()
     assert name != ".."
     assert len(name.encode()) <= 200
+
+
+def test_a_store_that_is_set_up_wrongly_is_the_operators_fault(s3, tmp_path, case, monkeypatch):
+    (tmp_path / "file").touch()
+    for url, secret in (
+        (tmp_path / "file", None),
+        ("s3://fewbits", "wrong"),
+    ):
+        for name, value in s3.settings.items():
+            monkeypatch.setenv(name, secret if secret and "SECRET" in name else value)
+        api = LocalCaller(Stack(Settings(data_dir=tmp_path, uploads_url=str(url))))
+        response = api.post("/v1/models", files={"file": case[0].read_bytes()})
+        assert problem(response) == (503, "storage_unavailable")
+        assert "operator" in response.json()["detail"]
+
+
+def test_a_missing_bucket_is_not_a_missing_upload(s3, tmp_path, monkeypatch):
+    for name, value in s3.settings.items():
+        monkeypatch.setenv(name, value)
+    blobs = S3Blobs("s3://absent", None)
+    for call in (lambda: blobs.fetch("blob", tmp_path), blobs.check):
+        with pytest.raises(FewbitsError, match="no such bucket"):
+            call()

@@ -8,9 +8,9 @@ import pytest
 from sqlalchemy import event
 
 from service import keys
-from service.api import waiting
+from service.api import server, waiting
 from service.api.server import Server, listen
-from testkit.caller import Caller
+from testkit.caller import Caller, problem
 from testkit.servers import until
 from tests.stacks import new_key
 
@@ -79,3 +79,23 @@ def test_waiters_share_their_queries_and_end_when_their_clients_leave(served, st
     api.post(f"{job}/cancel")
     assert all('"cancelled"' in answer(connection) for connection in connections[:20])
     assert len(queries) < 20
+
+
+def test_newcomers_are_refused_and_each_project_finds_a_seat(stack, case, monkeypatch):
+    monkeypatch.setattr(server, "room_for_connections", lambda _: 16)
+    with Served(stack, case) as served:
+        (greedy, job), (other, other_job) = served.project(), served.project()
+        for _ in range(6):
+            served.open(greedy, f"{job}/events")
+        until(lambda: served.seated() == 6)
+        assert problem(greedy.get(f"{job}?wait=300")) == (503, "busy")
+        assert other.get(f"{other_job}?wait=0.01").status_code == 200
+        silent = [served.enter_context(socket.socket()) for _ in range(9)]
+        for connection in silent:
+            connection.connect(("127.0.0.1", served.port))
+        until(lambda: len(served.server.server_state.connections) == 16)
+        refusal = greedy.get(job)
+        assert (problem(refusal), refusal.headers["retry-after"]) == ((503, "busy"), "2")
+        assert other.post(f"{other_job}/cancel").status_code == 200
+        silent[0].close()
+        until(lambda: greedy.get(job).is_success)

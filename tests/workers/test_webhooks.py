@@ -1,4 +1,5 @@
 import queue
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -7,7 +8,8 @@ from standardwebhooks import Webhook
 
 from quant.api.errors import InputError
 from service.webhook_hosts import check_webhook_url
-from tests.stacks import LocalCaller
+from testkit.servers import until
+from tests.stacks import LocalCaller, new_key
 from workers import webhooks
 
 
@@ -39,10 +41,10 @@ def test_a_signed_call_is_retried(stack, case, receiver, monkeypatch, last, stat
     stack.settings.webhook_hosts, receiver.statuses = [receiver.host], [500, 307, last]
     api, url = LocalCaller(stack), f"http://{receiver.host}/hook"
     job_id = api.submit(api.upload_case(*case) | {"webhook_url": url})
-    webhooks.deliver_due(stack)
-    assert receiver.calls.empty()
+    assert not webhooks.deliver_next(stack, "default")
     api.post(f"/v1/jobs/{job_id}/cancel")
-    webhooks.deliver_due(stack)
+    while webhooks.deliver_next(stack, "default"):
+        pass
     verifier = Webhook(api.get("/v1/webhook-secret").json()["secret"])
     for _ in range(3):
         path, body, headers = receiver.calls.get_nowait()
@@ -68,3 +70,21 @@ def test_only_named_hosts_are_allowed(url):
     check_webhook_url("https://HOOKS.example:443/path?token=1", ["hooks.example"])
     with pytest.raises(InputError):
         check_webhook_url(url, ["hooks.example"])
+
+
+def test_a_receiver_that_hangs_holds_up_only_its_own_project(stack, case, receiver, monkeypatch):
+    monkeypatch.setattr(webhooks, "TIMEOUT_SECONDS", 3600)
+    monkeypatch.setattr(webhooks, "COURIERS", 2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hosts = [f"127.0.0.1:{silent.getsockname()[1]}", receiver.host]
+        stack.settings.webhook_hosts, receiver.statuses = hosts, [204] * 3
+        for host in hosts:
+            api = LocalCaller(stack)
+            api.headers["authorization"] = f"Bearer {new_key(stack.database)}"
+            body = api.upload_case(*case) | {"webhook_url": f"http://{host}/"}
+            for _ in range(3):
+                api.post(f"/v1/jobs/{(last := api.submit(body))}/cancel")
+        couriers = webhooks.Couriers(stack)
+        couriers.sweep()
+        couriers.sweep()
+        until(lambda: api.job(last)["webhook"]["status"] == "delivered")
