@@ -14,7 +14,7 @@ from service import jobs, results
 from service.api.callers import Project, TheCaller
 from service.api.http import TheStack, json_response
 from service.api.openapi import operation
-from service.dashboard import render_report
+from service.dashboard import Origin, render_report
 from service.schemas import ACTIVE, StatisticsPage
 from service.spreadsheet import statistics_csv
 from service.storage.tables import JobRow
@@ -85,9 +85,11 @@ def get_report(
 @router.get("/report.html", **operation("Get the report as one HTML file", "text/html", *PROBLEMS))
 def get_html_report(job: Succeeded, stack: TheStack) -> Response:
     report = msgspec.json.decode(results.read_report(stack.database, job.id), type=Report)
-    return HTMLResponse(
-        render_report(report, job.model_name), 200, _saved_as(job, ".html", "inline")
-    )
+    made_at = jobs.present(job).finished_at
+    assert made_at and job.sha256
+    origin = Origin(job_id=job.id, made_at=made_at, sha256=job.sha256)
+    page = render_report(report, job.name or job.model_name, origin)
+    return HTMLResponse(page, 200, _saved_as(job, ".html", "inline"))
 
 
 @router.get("/statistics", **operation("List the tensors' statistics", StatisticsPage, *PROBLEMS))

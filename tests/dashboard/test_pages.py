@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import httpx2
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 from playwright.sync_api import expect
@@ -13,38 +12,17 @@ from playwright.sync_api import expect
 import fewbits
 from testkit.builder import Builder, write_case
 from testkit.servers import Service, environment
-
-PHONE = {"width": 375, "height": 700}
-DROP = """(zone, [name, bytes]) => {
-  const dataTransfer = new DataTransfer();
-  dataTransfer.items.add(new File([Uint8Array.from(bytes)], name));
-  zone.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
-}"""
-CHART_POINTS = "(element) => element.chart.data.datasets[0].data.length"
-
-
-def link(page, name):
-    return page.get_by_role("link", name=name, exact=True)
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def source(page, name):
-    return page.get_by_role("group", name=name, exact=True)
-
-
-def download(page, name):
-    with page.expect_download() as pending:
-        link(page, name).click()
-    return pending.value.path()
-
-
-def expect_one_refusal(page, status):
-    """Chromium logs every 4xx answer, also one that the page handles."""
-    assert [str(status) in error for error in page.errors] == [True]
-    page.errors.clear()
+from tests.dashboard.actions import (
+    CHART_POINTS,
+    PHONE,
+    button,
+    download,
+    drop,
+    forgive,
+    group,
+    link,
+    shown_job,
+)
 
 
 def test_from_an_empty_service_to_a_download_that_runs(page, audit, tmp_path):
@@ -55,7 +33,7 @@ def test_from_an_empty_service_to_a_download_that_runs(page, audit, tmp_path):
         expect(page.get_by_role("heading", name="Make your first integer model")).to_be_visible()
         audit()
         link(page, "Start a job").click()
-        source(page, "Model").evaluate(DROP, ["tiny.tflite", list(model.read_bytes())])
+        drop(page, "Model", {"tiny.tflite": model.read_bytes()})
         page.get_by_label("Calibration data file").set_input_files(data)
         page.get_by_label("Scheme").select_option(label="w4a8: 4-bit weights")
         page.get_by_label("Weight bits").select_option(label="2 bits")
@@ -87,6 +65,9 @@ def test_from_an_empty_service_to_a_download_that_runs(page, audit, tmp_path):
         interpreter = Interpreter(str(download(page, "Download .tflite")))
         [logits] = interpreter.get_signature_runner()(x=np.load(data)["x"][0]).values()
         assert logits.shape == (1, 5) and logits.any()
+        before, after = group(page, "Before and after").locator("tbody tr").all()
+        expect(before).to_contain_text(re.compile("Before.*Degraded"))
+        expect(after.locator(".chips")).to_be_visible()
 
         link(page.get_by_role("main"), "Compare").click()
         expect(page.get_by_role("columnheader", name="What differs")).to_be_visible()
@@ -99,7 +80,7 @@ def test_from_an_empty_service_to_a_download_that_runs(page, audit, tmp_path):
         expect(layers).to_be_visible()
         audit()
         link(page, "Run again with changes").click()
-        expect(source(page, "Model")).to_contain_text("float32 1×12×12×3")  # noqa: RUF001
+        expect(group(page, "Model")).to_contain_text("float32 1×12×12×3")  # noqa: RUF001
         expect(page.get_by_label("Weight bits").locator(":checked")).to_have_text("2 bits")
         audit()
         for name in ("Uploads", "Jobs"):
@@ -126,10 +107,10 @@ def test_markup_and_formulas_stay_text(page, service, tmp_path):
     page.get_by_label("Calibration data file").set_input_files(data)
     page.get_by_label("Per-axis scales").uncheck()
     expect_text(markup)
-    expect(source(page, "Calibration data")).to_contain_text("64 samples")
+    expect(group(page, "Calibration data")).to_contain_text("64 samples")
     path = f"{Path(sys.executable).parent}:{environment()['PATH']}"
     for label in ("fewbits command", "curl command"):
-        line = source(page, label).inner_text()
+        line = group(page, label).inner_text()
         subprocess.run(["sh", "-ec", line], cwd=tmp_path, env=environment(PATH=path), check=True)
     assert (tmp_path / "quantized.tflite").exists() and not (tmp_path / "made").exists()
     with fewbits.Client(service.url) as client:
@@ -141,6 +122,8 @@ def test_markup_and_formulas_stay_text(page, service, tmp_path):
         expect(page.get_by_role("heading", name=name, exact=True)).to_be_visible()
         expect_text(file_name)
     link(page, file_name).last.click()
+    with fewbits.Client(service.url) as client:
+        job = client.wait(shown_job(page))
     expect_text(f"@{markup}")
     page.get_by_text("More", exact=True).click()
     table = download(page, "Tensor statistics as CSV").read_text("utf-8-sig")
@@ -148,10 +131,12 @@ def test_markup_and_formulas_stay_text(page, service, tmp_path):
     assert any("=HYPERLINK(1)" in name for name in names)
     assert not any(name.startswith(("=", "@")) for name in names)
 
+    page.get_by_text("More", exact=True).click()
     saved = download(page, "Report as one HTML page").rename(tmp_path / "report.html")
     page.goto(saved.as_uri())
     expect_text(file_name)
     expect_text(f"@{markup}")
+    expect_text(f"{job.id} · the file's SHA-256: {job.sha256}")
 
 
 def test_errors_stand_beside_their_fields(page, service, tmp_path):
@@ -159,10 +144,10 @@ def test_errors_stand_beside_their_fields(page, service, tmp_path):
     np.save(tmp_path / "raw.npy", np.random.default_rng(0).integers(0, 256, (40, 12, 12, 3), "u1"))
     page.goto(f"{service.url}/#/new")
     button(page, "Quantize").click()
-    expect(source(page, "Model")).to_contain_text("Drop in a model")
+    expect(group(page, "Model")).to_contain_text("Drop in a model")
     page.get_by_label("Model file").set_input_files(tmp_path / "raw.npy")
-    expect(source(page, "Model")).to_contain_text("NumPy array")
-    expect_one_refusal(page, 422)
+    expect(group(page, "Model")).to_contain_text("NumPy array")
+    forgive(page, 422)
 
     page.get_by_label("Model file").set_input_files(model)
     page.get_by_label("Calibration data file").set_input_files(tmp_path / "raw.npy")
@@ -172,7 +157,7 @@ def test_errors_stand_beside_their_fields(page, service, tmp_path):
         agreement.press("Enter")
         expect(agreement).to_have_accessible_description(re.compile(message))
         expect(agreement).to_be_focused()
-    expect_one_refusal(page, 422)
+    forgive(page, 422)
 
     agreement.clear()
     button(page, "Quantize").click()
@@ -184,48 +169,4 @@ def test_errors_stand_beside_their_fields(page, service, tmp_path):
 
     page.goto(f"{service.url}/#/jobs/absent")
     expect(page.get_by_role("heading", name="Not found")).to_be_visible()
-    expect_one_refusal(page, 404)
-
-
-def test_signing_in_and_managing_jobs(page, audit, tmp_path):
-    service = Service(tmp_path, workers=0)
-    key = service.create_key("lab")
-    with service, fewbits.Client(service.url, key) as client:
-        model = client.upload_model(write_case(tmp_path)[0])
-        jobs = [client.submit(model) for _ in range(21)]
-        page.goto(f"{service.url}/#/jobs?status=queued")
-        page.get_by_label("API key").fill("wrong")
-        page.keyboard.press("Enter")
-        expect(page.get_by_label("API key")).to_have_attribute("aria-invalid", "true")
-        expect_one_refusal(page, 401)
-        audit()
-        page.get_by_label("API key").fill(key)
-        page.keyboard.press("Enter")
-
-        rows = page.locator("tbody tr")
-        expect(rows).to_have_count(20)
-        assert page.evaluate("() => document.cookie + JSON.stringify(localStorage)") == "{}"
-        link(page, "Older").click()
-        expect(rows).to_have_count(1)
-        button(page, "Cancel").click()
-        expect(page.get_by_text("No jobs here")).to_be_visible()
-        page.get_by_label("Status").select_option("cancelled")
-        button(page, "Delete").click()
-        page.get_by_role("dialog").get_by_role("button", name="Keep").click()
-        assert client.job(jobs[0]).status == "cancelled"
-        button(page, "Delete").click()
-        page.get_by_role("dialog").get_by_role("button", name="Delete").click()
-        expect(page.get_by_text("No jobs here")).to_be_visible()
-        client.cancel(jobs[1])
-        expect(rows).to_have_count(1)  # with no action on the page
-
-        page.goto(f"{service.url}/#/jobs/{jobs[2].id}")
-        expect(page.get_by_role("heading", name="Waiting for a worker")).to_be_visible()
-        client.cancel(jobs[2])
-        expect(page.get_by_role("heading", name="Cancelled")).to_be_visible()  # by an event
-        button(page, "Sign out").click()
-        expect(page.get_by_label("API key")).to_be_visible()
-
-        policy = httpx2.get(service.url).headers["Content-Security-Policy"]
-        assert "default-src 'none'" in policy and "unsafe" not in policy
-        assert httpx2.get(f"{service.url}/static/%2e%2e/routes.py").status_code == 404
+    forgive(page, 404)

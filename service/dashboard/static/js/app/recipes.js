@@ -14,13 +14,19 @@ export function merge(recipe, change) {
   return merged;
 }
 
-/** Pairs of a dotted path and its value as text. */
-export const flatten = (recipe, prefix = "") =>
-  Object.entries(recipe).flatMap(([key, value]) =>
-    isObject(value) && Object.keys(value).length
-      ? flatten(value, `${prefix}${key}.`)
-      : [[prefix + key, typeof value === "string" ? value : JSON.stringify(value)]],
-  );
+/** The recipe that has only this value, at a dotted path. */
+export const nest = (path, value) =>
+  path.split(".").reduceRight((inner, key) => ({ [key]: inner }), value);
+
+/** The recipe without the field at a dotted path, nor a section that this leaves empty. */
+export function omit(recipe, path) {
+  const [key, ...deeper] = path.split(".");
+  const { [key]: section, ...rest } = recipe;
+  if (!deeper.length) return rest;
+  if (!isObject(section)) return recipe;
+  const left = omit(section, deeper.join("."));
+  return Object.keys(left).length ? { ...recipe, [key]: left } : rest;
+}
 
 /** Such as "w8a8 · fast · overrides". */
 export function describeRecipe({ scheme = "auto", effort, target, ...rest }) {

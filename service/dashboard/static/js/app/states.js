@@ -1,6 +1,10 @@
 // Headings, and what the pages show while they wait, are empty, or meet an error.
-import { fill, h, icon, uniqueId } from "../lib/dom.js";
+import { fill, h, icon } from "../lib/dom.js";
 import { notice } from "../lib/widgets.js";
+import { poller, visitSignal } from "./visit.js";
+
+const TOAST_MS = 12_000;
+export const POLL_MS = { busy: 700, idle: 3000, typing: 150 };
 
 export const pageHead = (title, hint, ...actions) =>
   h("div.page-head", h("div", h("h1", title), h("p.hint", hint)), h("div.row", actions));
@@ -11,40 +15,49 @@ export const loading = () =>
 export const emptyState = (symbol, heading, text, action) =>
   h("div.empty", h("span.halo", icon(symbol)), heading, h("p.hint", text), action);
 
-/** Keeps the address in step with the page, without opening it anew. */
-export const remember = (hash) => history.replaceState(null, "", hash);
+/**
+ * Keeps a page live: `refresh()` resolves to whether work is under way, and so is due again soon.
+ * `trouble` is an element that says why the page is behind, for as long as it is.
+ */
+export function keepLive(signal, refresh) {
+  const trouble = h("p.error", { role: "status" });
+  const pollIn = poller(signal, async () => {
+    try {
+      const busy = await refresh();
+      fill(trouble);
+      return busy ? POLL_MS.busy : POLL_MS.idle;
+    } catch (error) {
+      fill(trouble, error.message);
+      return POLL_MS.idle;
+    }
+  });
+  pollIn(POLL_MS.busy);
+  return { trouble, pollIn };
+}
 
-/** A click handler that runs once at a time, and whose error shows as a toast. */
+/** An action that runs once at a time, and whose error shows as a toast on its own page. */
 export function attempt(action) {
   let running = false;
   return async (...values) => {
     if (running) return;
     running = true;
-    const toast = fill(document.getElementById("toast"));
+    const [toasts, signal] = [fill(document.getElementById("toast")), visitSignal()];
     try {
       await action(...values);
     } catch (error) {
-      const dismiss = h("button.small", { onclick: () => fill(toast) }, "Dismiss");
-      fill(toast, h("div.card", notice("bad", error.message), dismiss));
+      if (!signal.aborted) fill(toasts, toast(error.message, signal));
     }
     running = false;
   };
 }
 
-/** Resolves to whether the user agrees to delete something. */
-export function confirmDeletion(title, ...consequence) {
-  const id = uniqueId();
-  const button = (kind, label) => h(kind, { onclick: () => dialog.close(label) }, label);
-  const buttons = h("div.row", button("button", "Keep"), button("button.danger", "Delete"));
-  const body = h("div.card", h("h2", { id }, title), h("p.hint", consequence), buttons);
-  const dialog = document.body.appendChild(h("dialog", { "aria-labelledby": id }, body));
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.addEventListener("close", () => {
-      dialog.remove();
-      resolve(dialog.returnValue === "Delete");
-    });
-  });
+function toast(message, signal) {
+  const dismiss = () => element.remove();
+  const button = h("button.small", { onclick: dismiss }, "Dismiss");
+  const element = h("div.card", notice("bad", message), button);
+  signal.addEventListener("abort", dismiss);
+  setTimeout(dismiss, TOAST_MS);
+  return element;
 }
 
 export const iconButton = (symbol, label, attributes) =>

@@ -1,5 +1,6 @@
 // The form's job as shell commands.
 import { url } from "../app/api.js";
+import { h } from "../lib/dom.js";
 import { codeBlock } from "../lib/widgets.js";
 
 const WORD_FLAGS = ["scheme", "effort", "target"];
@@ -16,32 +17,40 @@ function quote(text) {
 const path = (file) => quote(file.startsWith("-") ? `./${file}` : file);
 const lines = (...parts) => parts.flat().filter(Boolean).join(" \\\n  ");
 
-export function commandBlocks(request, [model = "model.tflite", data, evalData], needsKey) {
+function fewbitsCommand(request) {
   const fields = Object.entries(request.recipe);
-  const isFlag = ([key]) => WORD_FLAGS.includes(key);
+  const isFlag = ([key, value]) => WORD_FLAGS.includes(key) && typeof value === "string";
   const rest = fields.filter((entry) => !isFlag(entry));
   const file = quote(JSON.stringify(Object.fromEntries(rest)));
   const command = lines(
-    `fewbits quantize ${path(model)}`,
-    data && `--data ${path(data)}`,
-    evalData && `--eval-data ${path(evalData)}`,
-    fields.filter(isFlag).map(([key, value]) => `--${key} ${quote(String(value))}`),
+    `fewbits quantize ${path(request.model_name ?? "MODEL")}`,
+    request.dataset_name && `--data ${path(request.dataset_name)}`,
+    request.eval_dataset_name && `--eval-data ${path(request.eval_dataset_name)}`,
+    fields.filter(isFlag).map(([key, value]) => `--${key} ${quote(value)}`),
     rest.length && "--recipe recipe.json",
     `--server ${quote(url("").slice(0, -"/v1/".length))}`,
     "-o quantized.tflite",
   );
+  return (rest.length ? `printf %s ${file} > recipe.json\n` : "") + command;
+}
+
+function curlCommand(request, needsKey) {
   const body = { ...request, model_id: request.model_id ?? "MODEL_ID" };
-  const curl = lines(
+  return lines(
     `curl ${quote(url("jobs"))}`,
     needsKey && '-H "Authorization: Bearer $FEWBITS_API_KEY"',
     "-H 'Content-Type: application/json'",
     `-d ${quote(JSON.stringify(body, null, 2))}`,
   );
+}
+
+/** The first names files and the second their ids, so each waits until it knows them all. */
+export function commandBlocks(request, files, needsKey) {
+  const knows = (key) => files.every((file) => !file.arrival || file[key]);
   return [
-    codeBlock(
-      "fewbits command",
-      (rest.length ? `printf %s ${file} > recipe.json\n` : "") + command,
-    ),
-    codeBlock("curl command", curl),
+    knows("name") && codeBlock("fewbits command", fewbitsCommand(request)),
+    knows("id")
+      ? codeBlock("curl command", curlCommand(request, needsKey))
+      : h("p.hint", "The curl command comes when the upload ends."),
   ];
 }

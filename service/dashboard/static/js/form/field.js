@@ -1,7 +1,7 @@
 // A control with its label, its hint, and a place beside it for an error.
 import { fill, h, uniqueId } from "../lib/dom.js";
 
-/** `setError(message)` shows an error and takes the focus there; with no message, it clears it. */
+/** `setError(message)` shows an error, and with no message clears it. */
 export function field(label, control, hint) {
   const id = (control.id = uniqueId());
   const advice = h("p.hint", { id: `${id}-hint` }, hint);
@@ -9,14 +9,12 @@ export function field(label, control, hint) {
   const title = h("label", { for: id }, label);
   const parts = control.type === "checkbox" ? h("div.row", control, title) : [title, control];
   control.setAttribute("aria-describedby", `${advice.id} ${error.id}`);
-  function setError(message) {
-    fill(error, message);
+  function setError(message = "") {
+    if (error.textContent !== message) fill(error, message);
     control.ariaInvalid = message ? "true" : null;
-    if (!message) return;
-    control.closest("details")?.setAttribute("open", "");
-    control.focus();
+    if (message) control.closest("details")?.setAttribute("open", "");
   }
-  control.addEventListener("input", () => setError());
   const element = h("div.field", parts, advice, error);
-  return { element, control, setError, setHint: (text) => fill(advice, text) };
+  const setHint = (text) => fill(advice, text);
+  return { element, label, control, setError, setHint, focus: () => control.focus() };
 }

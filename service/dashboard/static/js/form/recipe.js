@@ -1,9 +1,11 @@
-// The recipe as a form. Fields that have no control are kept as JSON.
-import { isObject, merge } from "../app/recipes.js";
+// The recipe as a form. The JSON box takes the fields that have no control. One that has a control
+// shows there as it is typed, and leaves the JSON when the control changes: they never disagree.
+import { isObject, merge, nest, omit } from "../app/recipes.js";
 import { h } from "../lib/dom.js";
 import { select } from "../lib/widgets.js";
 import { CONTROLS } from "./controls.js";
 import { field } from "./field.js";
+import { setText, textOf } from "./kinds.js";
 
 const SCALING = ["preprocess.scale", "preprocess.mean", "preprocess.std"];
 // A label, and the text for the three controls of SCALING.
@@ -13,14 +15,12 @@ const PRESETS = {
   unit: ["Pixels to 0…1", "1/255", "0", "1"],
   signed: ["Pixels to −1…1", "1/127.5", "1", "1"],
   imagenet: ["ImageNet mean and deviation", "1/255", "0.485, 0.456, 0.406", "0.229, 0.224, 0.225"],
-  custom: ["Custom", "", "", ""],
+  custom: ["Custom"],
 };
 const FORMULA = "Each value becomes (x × scale − mean) / deviation.";
+const GOAL = "Optional. The smallest file that reaches a quality, or the best one under a size.";
 
-const nest = (path, value) =>
-  path.split(".").reduceRight((inner, key) => ({ [key]: inner }), value);
-
-export function recipeForm(initial) {
+export function recipeForm() {
   const fields = new Map(
     Object.entries(CONTROLS).map(([path, [label, kind, hint]]) => [
       path,
@@ -28,16 +28,12 @@ export function recipeForm(initial) {
     ]),
   );
   const presets = Object.entries(PRESETS).map(([key, [label]]) => [key, label]);
-  const preset = field(
-    "Preprocessing",
-    select({}, presets, initial.preprocess ? "custom" : "none"),
-  );
+  const preset = field("Preprocessing", select({}, presets));
   const more = field("Other fields, as JSON", h("textarea", { rows: 4, spellcheck: "false" }), [
     "Such as ",
     h("code", '{"overrides": [{"op": "SOFTMAX", "scheme": "float32"}]}'),
   ]);
-  const leftOver = fillIn(fields, initial);
-  if (Object.keys(leftOver).length) more.control.value = JSON.stringify(leftOver, null, 2);
+  const places = new Map([...fields, ["preprocess", preset], ["", more]]);
 
   const row = (...paths) =>
     h(
@@ -45,50 +41,92 @@ export function recipeForm(initial) {
       paths.map((path) => fields.get(path).element),
     );
   const scaling = row(...SCALING);
-  scaling.hidden = !initial.preprocess;
-  scaling.addEventListener("input", () => (preset.control.value = "custom"));
-  preset.control.addEventListener("input", () => {
-    const [, ...texts] = PRESETS[preset.control.value];
-    SCALING.forEach((path, index) => (fields.get(path).control.value = texts[index]));
-    scaling.hidden = preset.control.value === "none";
-  });
-
-  const goal = "The smallest file that reaches a quality, or the best one under a size.";
+  const advanced = h("details", h("summary", "Advanced"), more.element);
   const element = h(
     "div.recipe",
     h(
       "div.stack",
-      row("scheme", "target", "effort"),
-      row("weights.num_bits", "activations.num_bits", "io"),
+      row("scheme", "effort", "target"),
+      row("weights.num_bits", "activations.num_bits", "weights.block_size"),
       row("weights.narrow_range", "weights.per_axis"),
     ),
-    h("div.stack", preset.element, scaling),
+    h("div.stack", h("h3", "Inputs and outputs"), row("io"), preset.element, scaling),
     h(
       "div.stack",
-      h("div", h("h3", "Goal"), h("p.hint", `Optional. ${goal}`)),
-      row("goal.min_sqnr_db", "goal.min_agreement", "goal.max_bytes"),
+      h("div", h("h3", "Goal"), h("p.hint", GOAL)),
+      row(...[...fields.keys()].filter((path) => path.startsWith("goal."))),
     ),
-    h("details", { open: Boolean(more.control.value) }, h("summary", "Advanced"), more.element),
+    advanced,
   );
 
-  /** Throws an Error with a `field`, as the API would. */
-  function read() {
-    let recipe = scaling.hidden ? {} : { preprocess: {} };
-    for (const [path, { kind, control }] of fields) {
-      const value = blaming(path, () => kind.read(control));
-      if (value !== undefined) recipe = merge(recipe, nest(path, value));
-    }
-    return merge(
-      recipe,
-      blaming("", () => parseObject(more.control.value)),
-    );
+  /** The controls' texts for the fields that a recipe names. */
+  const textsFor = (recipe) =>
+    [...fields].flatMap(([path, { kind }]) => {
+      const value = valueAt(recipe, path);
+      return value === undefined ? [] : [[path, naming(path, () => kind.print(value))]];
+    });
+  const uncontrolled = (recipe) => [...fields.keys()].reduce(omit, recipe);
+  const setJson = (recipe) =>
+    (more.control.value = Object.keys(recipe).length ? JSON.stringify(recipe, null, 2) : "");
+
+  function showInControls(recipe) {
+    for (const [path, text] of textsFor(recipe)) setText(fields.get(path).control, text);
+    if ("preprocess" in recipe) preset.control.value = recipe.preprocess ? "custom" : "none";
   }
 
-  function setError(path, message) {
-    const within = (key) =>
-      key === path || key.startsWith(`${path}.`) || path.startsWith(`${key}[`);
-    const place = path === "preprocess" ? preset : fields.get([...fields.keys()].find(within));
-    (place ?? more).setError(message);
+  /** JSON that cannot be used changes nothing, and `read` says what is wrong with it. */
+  function withJson(action) {
+    try {
+      action(parseObject(more.control.value));
+    } catch {}
+  }
+
+  const dropFromJson = (path) =>
+    withJson((json) => valueAt(json, path) === undefined || setJson(omit(json, path)));
+
+  for (const [path, { control }] of fields) {
+    control.addEventListener("input", () => {
+      dropFromJson(path);
+      if (SCALING.includes(path)) preset.control.value = "custom";
+    });
+  }
+  more.control.addEventListener("input", () => withJson(showInControls));
+  preset.control.addEventListener("input", () => {
+    const [, ...texts] = PRESETS[preset.control.value];
+    texts.forEach((text, index) => {
+      setText(fields.get(SCALING[index]).control, text);
+      dropFromJson(SCALING[index]);
+    });
+    if (preset.control.value === "none") dropFromJson("preprocess");
+  });
+
+  /** Gives the recipe, and the `{ place, message }` of each control that holds no valid value. */
+  function read() {
+    const problems = [];
+    function guarded(place, parse) {
+      try {
+        return parse();
+      } catch ({ message }) {
+        problems.push({ place, message });
+      }
+    }
+    let recipe = preset.control.value === "none" ? {} : { preprocess: {} };
+    for (const [path, place] of fields) {
+      const value = guarded(place, () => place.kind.parse(textOf(place.control)));
+      if (value !== undefined) recipe = merge(recipe, nest(path, value));
+    }
+    const rest = guarded(more, () => {
+      const json = parseObject(more.control.value);
+      textsFor(json);
+      return uncontrolled(json);
+    });
+    return { recipe: merge(rest ?? {}, recipe), problems };
+  }
+
+  /** Where to show the service's complaint about a dotted path. */
+  function placeOf(path) {
+    const within = (key) => key.startsWith(`${path}.`) || path.startsWith(`${key}[`);
+    return places.get(path) ?? places.get([...fields.keys()].find(within)) ?? more;
   }
 
   function adviseOn(model, dataset) {
@@ -96,35 +134,51 @@ export function recipeForm(initial) {
     const samples = dataset?.arrays?.filter((array) => !["y", "labels"].includes(array.name));
     const isRaw = takesFloats && samples?.length && samples.every((a) => a.type.includes("int"));
     const need = "The data holds integers and the model takes floats: choose how to scale them.";
+    scaling.hidden = preset.control.value === "none";
     preset.setHint(scaling.hidden ? isRaw && h("span.advice", need) : FORMULA);
   }
 
-  const clearErrors = () => [...fields.values(), preset, more].forEach((each) => each.setError());
-  return { element, read, setError, clearErrors, adviseOn };
+  /** The form as it stands, valid or not. */
+  const save = () => [...places].map(([path, { control }]) => [path, textOf(control)]);
+
+  function restore(texts) {
+    for (const [path, text] of texts) places.has(path) && setText(places.get(path).control, text);
+    advanced.open = Boolean(more.control.value);
+  }
+
+  function fillIn(recipe) {
+    showInControls(recipe);
+    setJson(uncontrolled(recipe));
+    advanced.open = Boolean(more.control.value);
+  }
+
+  return { element, places: [...places.values()], read, placeOf, adviseOn, save, restore, fillIn };
 }
 
-/** Puts a recipe's values in their controls, and gives the rest. */
-function fillIn(fields, recipe, prefix = "") {
-  const rest = {};
-  for (const [key, value] of Object.entries(recipe)) {
-    const place = fields.get(prefix + key);
-    if (value == null || place?.kind.write(place.control, value)) continue;
-    const left = isObject(value) ? fillIn(fields, value, `${prefix}${key}.`) : value;
-    if (!isObject(left) || Object.keys(left).length) rest[key] = left;
-  }
-  return rest;
+/** A section that is null makes its fields null. */
+function valueAt(recipe, path) {
+  const [key, inner] = path.split(".");
+  const value = recipe[key];
+  if (!inner || value == null) return value;
+  if (!isObject(value)) throw new Error(`${key}: write an object, in braces.`);
+  return value[inner];
 }
 
 function parseObject(text) {
-  const value = JSON.parse(text.trim() || "{}");
+  let value;
+  try {
+    value = JSON.parse(text.trim() || "{}");
+  } catch ({ message }) {
+    throw new Error(`This is not valid JSON: ${message}`);
+  }
   if (!isObject(value)) throw new Error("Write one JSON object, in braces.");
   return value;
 }
 
-function blaming(path, read) {
+function naming(path, action) {
   try {
-    return read();
-  } catch (error) {
-    throw Object.assign(error, { field: `recipe.${path}` });
+    return action();
+  } catch ({ message }) {
+    throw new Error(`${path}: ${message}`);
   }
 }

@@ -1,63 +1,59 @@
 // Choosing a model or a dataset: drop it, browse for it, or pick an earlier upload.
-import { get, isActive, upload } from "../app/api.js";
+import { getPatiently, isActive, upload } from "../app/api.js";
 import { iconButton } from "../app/states.js";
 import { fill, h, icon, uniqueId } from "../lib/dom.js";
-import { bytes, moment, plural, shape } from "../lib/format.js";
-import { name, select } from "../lib/widgets.js";
-import { findingList } from "../result/findings.js";
+import { bytes, moment } from "../lib/format.js";
+import { menu } from "../lib/menu.js";
+import { name } from "../lib/widgets.js";
+import { describeUpload, isUnusable, uploadDetails } from "./upload-facts.js";
 
-const MAX_PORTS = 6;
+const INTERRUPTED = "Its upload did not finish. Drop it in again, or remove it.";
+const DELETED = "This file is no longer in the project. Drop it in again, or remove it.";
 
-export function describeUpload({ summary, error }) {
-  if (!summary) return error ? "could not be read" : "reading it";
-  if (summary.arrays) return `${summary.format}, ${plural(summary.samples, "sample")}`;
-  const trained = summary.fake_quants ? `, ${plural(summary.fake_quants, "fake-quant node")}` : "";
-  return `${summary.format}, ${plural(summary.parameters, "parameter")}${trained}`;
-}
-
-/** Its element fires `input` when the choice, or what is known of it, changes. */
-export function sourcePicker({ collection, label, formats, stored, limits, signal }) {
+/**
+ * Its `state()` is empty, or has the `name` that the user gave and: the `id` and the stored `item`,
+ * a `problem`, or `arrival`, a promise, while it is on its way. A file that failed stays on show
+ * until it is replaced or removed, so that no job runs without it unasked.
+ * The element fires `input` when the state changes. `onSeveral(files)` says if it took them.
+ */
+export function sourcePicker({ collection, label, formats, stored, limits, signal, onSeveral }) {
   const id = uniqueId();
   const [body, error] = [h("div"), h("p.error", { role: "alert" })];
   const element = h("div.field.source", { role: "group", "aria-labelledby": id });
-  let chosen;
+  const focus = () => body.querySelector("input, button").focus();
+  let state = {};
   let work = new AbortController();
-  let arrival = Promise.resolve(true);
 
   /** Ends the work on the last choice, and gives the signal for the next. */
   function startOver() {
     work.abort();
     work = new AbortController();
-    arrival = Promise.resolve(true);
-    fill(error);
     return AbortSignal.any([signal, work.signal]);
   }
 
-  function show(item, ...content) {
+  function show(next, ...content) {
     const hadFocus = element.contains(document.activeElement);
-    chosen = item;
+    state = next;
     fill(body, content);
-    if (hadFocus) body.querySelector("input, button").focus();
+    if (hadFocus) focus();
     element.dispatchEvent(new Event("input", { bubbles: true }));
   }
 
-  function showEmpty() {
+  function dropZone() {
     const input = h("input.unseen", { type: "file", "aria-label": `${label} file` });
     input.addEventListener("change", () => input.files.length && take(input.files[0]));
     const words = h("span", "Drop a file, or ", h("span.browse", "browse"));
-    const earlier = stored.map((item) => [
-      item.id,
-      `${item.name} (${bytes(item.bytes)}, ${moment(item.created_at)})`,
-    ]);
-    const pick = {
-      "aria-label": `${label}: earlier uploads`,
-      onchange: (e) => choose(e.target.value),
-    };
-    show(
-      undefined,
+    const earlier = (item) =>
+      h(
+        "button",
+        { type: "button", onclick: () => choose(item) },
+        name(item.name),
+        h("span.hint", `${bytes(item.bytes)}, ${moment(item.created_at)}`),
+      );
+    return [
       h("label.drop", input, icon("upload"), words, h("span.hint", formats)),
-      stored.length > 0 && select(pick, [["", "Or pick an earlier upload"], ...earlier]),
-    );
+      stored.length > 0 && menu("Or pick an earlier upload", stored.map(earlier)),
+    ];
   }
 
   function fileBox(title, note, ...more) {
@@ -69,84 +65,68 @@ export function sourcePicker({ collection, label, formats, stored, limits, signa
     return h("div.file", h("div.row", h("span.halo", icon("file")), words, remove), more);
   }
 
-  function showStored(item) {
-    const ports = item.inputs ?? item.arrays ?? [];
-    const port = (p) => h("li", name(p.name), h("code", `${p.type} ${shape(p.shape)}`));
-    const rest = ports.length > MAX_PORTS && h("li", `and ${ports.length - MAX_PORTS} more`);
-    const findings = item.summary?.findings ?? [];
-    const box = fileBox(
-      item.name,
-      `${bytes(item.bytes)}, ${describeUpload(item)}`,
-      ports.length > 0 &&
-        h(
-          "ul.ports",
-          h("li.hint", item.inputs ? "Inputs" : "Arrays"),
-          ports.slice(0, MAX_PORTS).map(port),
-          rest,
-        ),
-      findings.length > 0 && findingList(findings, name),
-    );
-    show(item, box);
-    fill(error, item.error?.message);
+  const showProblem = (title, problem) =>
+    show({ name: title, problem }, fileBox(title, "Cannot be used", dropZone()));
+
+  function showStored(item, title) {
+    if (isUnusable(item)) return showProblem(title, item.error.message);
+    const note = `${bytes(item.bytes)}, ${describeUpload(item)}`;
+    show({ name: title, id: item.id, item }, fileBox(title, note, uploadDetails(item)));
   }
 
   /** Shows an upload as soon as it is there, and again once a worker has looked at it. */
-  function receive(pending, current) {
-    const fail = (problem) => {
-      if (current.aborted) return false;
-      showEmpty();
-      fill(error, problem.message);
-      arrival = Promise.resolve(true);
-      return false;
-    };
+  function receive(pending, title, current) {
     async function watch(item) {
-      showStored(item);
       if (!stored.some((other) => other.id === item.id)) stored.unshift(item);
       while (isActive(item)) {
-        item = await get(`${collection}/${item.id}`, current, { wait: 30 });
-        if (!isActive(item)) showStored(item);
+        item = await getPatiently(`${collection}/${item.id}`, current, { wait: 30 });
+        if (!isActive(item)) showStored(item, title ?? item.name);
       }
     }
-    arrival = pending.then(() => true, fail);
-    pending.then(watch).catch(() => {}); // Without the worker's view, the upload is still usable.
+    const fail = ({ code, message }) =>
+      current.aborted || showProblem(title ?? label, code === "not_found" ? DELETED : message);
+    return pending.then((item) => {
+      if (current.aborted) return;
+      showStored(item, title ?? item.name);
+      watch(item).catch(fail);
+    }, fail);
   }
 
   function take(file) {
-    const current = startOver();
-    const limit = limits.max_upload_bytes;
+    const [current, limit] = [startOver(), limits.max_upload_bytes];
     if (file.size > limit) {
-      showEmpty();
-      return fill(error, `The file has ${bytes(file.size)}; this service takes ${bytes(limit)}.`);
+      const problem = `The file has ${bytes(file.size)}; this service takes ${bytes(limit)}.`;
+      return showProblem(file.name, problem);
     }
     const bar = h("progress", { value: 0, "aria-label": `Uploading ${label}` });
-    show(undefined, fileBox(file.name, `Uploading ${bytes(file.size)}`, bar));
-    receive(
-      upload(collection, file, current, (fraction) => (bar.value = fraction)),
-      current,
-    );
+    const sending = upload(collection, file, current, (fraction) => (bar.value = fraction));
+    const next = { name: file.name, arrival: receive(sending, file.name, current) };
+    show(next, fileBox(file.name, `Uploading ${bytes(file.size)}`, bar));
   }
 
-  function choose(uploadId) {
+  /** Takes what `save` gave, or a stored upload. With nothing, it empties. */
+  function choose({ id: uploadId, name: title, problem } = {}) {
     const current = startOver();
-    if (uploadId) receive(get(`${collection}/${encodeURIComponent(uploadId)}`, current), current);
-    else showEmpty();
+    if (!uploadId) return title ? showProblem(title, problem ?? INTERRUPTED) : show({}, dropZone());
+    const reading = getPatiently(`${collection}/${encodeURIComponent(uploadId)}`, current);
+    const next = { name: title, id: uploadId, arrival: receive(reading, title, current) };
+    show(next, fileBox(title ?? label, "Loading"));
   }
 
   element.addEventListener("dragover", () => element.classList.add("over"));
   element.addEventListener("dragleave", () => element.classList.remove("over"));
   element.addEventListener("drop", ({ dataTransfer: { files, items } }) => {
     element.classList.remove("over");
-    if (files.length > 1 || items[0]?.webkitGetAsEntry()?.isDirectory) {
-      fill(error, "Drop one file. For a folder or several files, zip them first.");
-    } else if (files.length) take(files[0]);
+    const hasFolder = [...items].some((item) => item.webkitGetAsEntry()?.isDirectory);
+    if (files.length === 1 && !hasFolder) take(files[0]);
+    else if (files.length && (hasFolder || !onSeveral([...files]))) {
+      const problem = "Drop one file here. Zip a folder, or files that belong together.";
+      choose({ name: files.length > 1 ? `${files.length} files` : files[0].name, problem });
+    }
   });
 
-  function setError(message) {
-    fill(error, message);
-    body.querySelector("input, button")?.focus();
-  }
-
   fill(element, h("span.label", { id }, label), body, error);
-  // `settled` resolves to whether an upload that is under way arrived.
-  return { element, choose, setError, chosen: () => chosen, settled: () => arrival };
+  const setError = (message = "") => error.textContent === message || fill(error, message);
+  const save = () => ({ id: state.id, name: state.name, problem: state.problem });
+  return { element, label, take, choose, save, setError, focus, state: () => state };
 }

@@ -100,11 +100,20 @@ const pointTags = (points) => ({
   },
 });
 
-/** Points of `{ label, tag, bytes, sqnr_db, token }`, where the token names a colour. */
-export function sizeAgainstQuality(points, onPick) {
+/** Points of `{ label, note, tag, bytes, sqnr_db, token, hollow }`. The token names a colour. */
+export function sizeAgainstQuality(points, quality, onPick) {
   const describe = (index) => {
     const point = points[index];
-    return [point.label, `${bytes(point.bytes)}, ${decibels(point.sqnr_db)}`];
+    return [
+      point.label,
+      `${bytes(point.bytes)}, ${decibels(point.sqnr_db)}`,
+      point.note ?? [],
+    ].flat();
+  };
+  const colours = (hollow) => {
+    const resolved = new Map(points.map(({ token }) => [token, null]));
+    for (const token of [...resolved.keys(), "surface"]) resolved.set(token, colour(token));
+    return points.map((point) => resolved.get(!point.hollow === hollow ? "surface" : point.token));
   };
   return chart("File size against SQNR; the table has the same figures", () => ({
     type: "scatter",
@@ -112,8 +121,8 @@ export function sizeAgainstQuality(points, onPick) {
       datasets: [
         {
           data: points.map((point) => ({ x: point.bytes, y: point.sqnr_db })),
-          backgroundColor: points.map((point) => colour(point.token)),
-          borderColor: colour("surface"),
+          backgroundColor: colours(false),
+          borderColor: colours(true),
           borderWidth: 2,
           pointRadius: 7,
           pointHoverRadius: 9,
@@ -123,7 +132,7 @@ export function sizeAgainstQuality(points, onPick) {
     options: {
       scales: {
         x: axis("File size", bytes, { grace: "10%", beginAtZero: true }),
-        y: axis("SQNR (dB)", real, { grace: 1 }),
+        y: axis(quality, real, { grace: 1 }),
       },
       plugins: { tooltip: tooltip(describe) },
       onClick: (_, [item]) => item && onPick?.(points[item.index]),

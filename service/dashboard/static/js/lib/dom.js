@@ -21,6 +21,15 @@ export function fill(element, ...children) {
   return element;
 }
 
+/** As `fill`, but the focus goes to the new element with the same `data-key`, or else near it. */
+export function refill(element, ...children) {
+  const focused = element.contains(document.activeElement) && document.activeElement;
+  fill(element, children);
+  if (!focused) return;
+  const twin = element.querySelector(`[data-key="${CSS.escape(focused.dataset.key)}"]`);
+  (twin ?? element.querySelector("[tabindex]"))?.focus({ preventScroll: true });
+}
+
 let lastId = 0;
 export const uniqueId = () => `id${++lastId}`;
 
@@ -39,6 +48,8 @@ const ICONS = {
   chart: "M4 4v16h16M8 15l4-5l3 3l5-7",
   theme: `${CIRCLE}M12 3v18M12 8l6.5-2M12 13l8.5-2.7M12 18l8.5-2.7`,
   more: "M6 9l6 6l6-6",
+  pen: "M4 20l1-4L16.5 4.5l3 3L8 19zM14 7l3 3",
+  less: "M6 15l6-6l6 6",
   key: "M3 15a5 5 0 1 0 10 0a5 5 0 1 0-10 0M11.5 11.5L20 3M16 7l3 3",
 };
 

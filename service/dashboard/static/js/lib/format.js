@@ -42,5 +42,5 @@ export function ratio(before, after, less, more) {
   return times === "1.0" ? "about the same" : `${times}× ${after < before ? less : more}`;
 }
 
-export const moment = (time) =>
-  new Date(time).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" });
+export const moment = (time, timeStyle = "short") =>
+  new Date(time).toLocaleString("en", { dateStyle: "medium", timeStyle });

@@ -4,8 +4,8 @@ import { count } from "./format.js";
 
 export const badge = (tone, label) => h(`span.badge.${tone}`, label);
 
-/** A name from a file or a model: on one line, and unable to reorder the text around it. */
-export const name = (text) => h("bdi.name", { title: text }, text);
+/** A name from a file or a model: whole, and unable to reorder the text around it. */
+export const name = (text) => h("bdi.name", text);
 
 export function card(title, hint, ...body) {
   const id = uniqueId();
@@ -49,9 +49,14 @@ export function codeBlock(label, text) {
   return h("div.code", h("div.code-head", h("span", label), button), block);
 }
 
-/** A column is `[heading, cell(row), classes]`: "number", "grow", or "minor" to drop on a phone. */
+/**
+ * A column is `[heading, cell(row), classes, order]`. The classes are "number", "grow", or "minor"
+ * to drop on a phone. The order is the `aria-sort` of the column that the rows are sorted by.
+ */
 export function table(label, columns, rows) {
-  const head = columns.map(([heading, , kind]) => h("th", { scope: "col", class: kind }, heading));
+  const head = columns.map(([heading, , kind, order]) =>
+    h("th", { scope: "col", class: kind, "aria-sort": order }, heading),
+  );
   const line = (row) =>
     h(
       "tr",

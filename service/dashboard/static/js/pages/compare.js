@@ -1,90 +1,89 @@
 // The results of one model: size against quality, and what differs in their recipes.
-import { get, newest } from "../app/api.js";
-import { statusBadge } from "../app/job-parts.js";
-import { describeRecipe, flatten } from "../app/recipes.js";
-import { emptyState, pageHead } from "../app/states.js";
+import { everything, get } from "../app/api.js";
+import { withId } from "../app/differences.js";
+import { worstSqnr } from "../app/job-parts.js";
+import { describeRecipe } from "../app/recipes.js";
+import { emptyState, keepLive, pageHead } from "../app/states.js";
+import { remember } from "../app/visit.js";
 import { legend, sizeAgainstQuality } from "../lib/charts.js";
-import { h } from "../lib/dom.js";
-import { bytes, decibels, milliseconds, percent, plural } from "../lib/format.js";
-import { card, name, pagedTable, select } from "../lib/widgets.js";
-import { VERDICTS } from "../result/verdict.js";
+import { h, refill } from "../lib/dom.js";
+import { bytes, moment, plural } from "../lib/format.js";
+import { menu } from "../lib/menu.js";
+import { card, name } from "../lib/widgets.js";
+import { VERDICTS, describeSamples, verdictsOf } from "../result/verdict.js";
+import { resultsCard } from "./results-table.js";
 
 export async function comparePage({ id, signal }) {
-  const { items: recent } = await newest("jobs", signal, { status: "succeeded" });
-  id ??= recent[0]?.model_id;
-  const title = ["Compare", "The results of one model, side by side."];
-  if (!id) return [pageHead(...title), nothing("#/new")];
-  const page = await newest("jobs", signal, { status: "succeeded", model_id: id });
-  // Results outlive their model, so its name comes from them where it can.
-  const shown = page.items[0]?.model_name ?? (await get(`models/${id}`, signal)).name;
-  const models = new Map([...recent.map((job) => [job.model_id, job.model_name]), [id, shown]]);
-  const onchange = ({ target }) => (location.hash = `#/compare/${target.value}`);
-  const picker = h("label.row.picker", "Model", select({ onchange }, [...models], id));
-  const jobs = page.items.toReversed().map((job, index) => ({ ...job, tag: `#${index + 1}` }));
-  const source = `${page.next ? "The newest " : ""}${plural(jobs.length, "result")}`;
-  return [
-    pageHead(...title, picker),
-    jobs.length
-      ? h("div.stack", chartCard(jobs, source), tableCard(jobs))
-      : nothing(`#/new?model=${id}`),
-  ];
+  const [picker, body] = [h("div.picker"), h("div.stack")];
+  const order = { by: "Job", sign: -1 };
+  const results = (params) => everything("jobs", signal, { status: "succeeded", ...params });
+  let seen, drawn;
+
+  async function refresh() {
+    // The totals change with every result, and cost one small call.
+    const { jobs: counts, result_bytes: size } = await get("summary", signal);
+    const totals = `${counts.succeeded} ${size}`;
+    if (totals === seen) return;
+    const latest = await results({ latest_per_model: true });
+    if (!id && latest.length) remember(`#/compare/${(id = latest[0].model_id)}`);
+    const own = id ? await results({ model_id: id }) : [];
+    // Results outlive their model, so its name comes from them where it can.
+    const shown = id && (own[0]?.model_name ?? (await get(`models/${id}`, signal)).name);
+    refill(picker, id && modelMenu(latest, id, shown));
+    const state = own.map((job) => job.id).join();
+    if (state !== drawn) draw(own);
+    [seen, drawn] = [totals, state];
+  }
+
+  function draw(own) {
+    const jobs = own.toReversed().map((job, i) => ({ ...job, number: i + 1, tag: `#${i + 1}` }));
+    refill(body, jobs.length ? [chartCard(jobs), resultsCard(jobs, order)] : nothing(id));
+  }
+
+  await refresh();
+  const head = pageHead("Compare", "The results of one model, side by side.", picker);
+  return [head, keepLive(signal, refresh).trouble, body];
 }
 
-function nothing(href) {
-  const start = h("a.button.primary", { href }, "Start a job");
+/** `latest` has the newest result of each model. */
+function modelMenu(latest, id, shown) {
+  const namesakes = Map.groupBy(latest, (job) => job.model_name);
+  const told = (text, modelId) =>
+    namesakes.get(text)?.some((job) => job.model_id !== modelId) ? withId(text, modelId) : text;
+  const item = (job) =>
+    h(
+      "a",
+      { href: `#/compare/${job.model_id}`, "aria-current": job.model_id === id && "true" },
+      name(told(job.model_name, job.model_id)),
+      h("span.hint", `${bytes(job.source_bytes)}, last run ${moment(job.created_at)}`),
+    );
+  const label = [h("span.hint", "Model "), h("bdi", told(shown, id))];
+  return latest.length ? menu(label, latest.map(item), { "data-key": "model" }) : label;
+}
+
+function nothing(id) {
+  const start = h("a.button.primary", { href: id ? `#/new?model=${id}` : "#/new" }, "Start a job");
   const text = "Run a model with two or more recipes, and see what each costs and gains.";
   return h("div.card", emptyState("chart", h("h2", "No results to compare"), text, start));
 }
 
-function chartCard(jobs, source) {
+function chartCard(jobs) {
   const points = jobs.map((job) => ({
     ...job,
-    label: `${job.tag} ${describeRecipe(job.recipe)}`,
-    token: VERDICTS[job.verdict].tone,
+    sqnr_db: worstSqnr(job),
+    label: `${job.tag} ${job.name ?? describeRecipe(job.recipe)}`,
+    note: `measured on ${describeSamples(job.checked_on)}`,
+    token: verdictsOf(job)[0].tone,
+    hollow: job.checked_on?.source === "synthetic",
   }));
+  const entries = Object.values(VERDICTS).map(({ tone, label }) => [tone, label]);
+  if (points.some((point) => point.hollow)) entries.push(["hollow", "On synthetic input"]);
+  const source = `${plural(jobs.length, "result")} from a source of ${bytes(jobs[0].source_bytes)}`;
+  const open = (job) => (location.hash = `#/jobs/${job.id}`);
   return card(
     "Size against quality",
-    `${source} from a source of ${bytes(jobs[0].source_bytes)}. Up and to the left is better.`,
-    h(
-      "div.tall",
-      sizeAgainstQuality(points, (job) => (location.hash = `#/jobs/${job.id}`)),
-    ),
-    legend(Object.values(VERDICTS).map(({ tone, label }) => [tone, label])),
+    `${source}. Up and to the left is better.`,
+    h("div.tall", sizeAgainstQuality(points, "Worst output's SQNR (dB)", open)),
+    legend(entries),
   );
-}
-
-function tableCard(jobs) {
-  const settings = new Map(jobs.map((job) => [job, settingsOf(job)]));
-  const all = [...settings.values()];
-  const differing = [...new Set(all.flatMap((each) => [...each.keys()]))].filter((key) =>
-    all.some((each) => each.get(key)?.identity !== all[0].get(key)?.identity),
-  );
-  const differences = (job) => {
-    const own = differing.filter((key) => settings.get(job).has(key));
-    const chip = (key) => h("li", h("span.hint", key), name(settings.get(job).get(key).text));
-    return own.length ? h("ul.chips", own.map(chip)) : h("span.hint", "defaults");
-  };
-  const columns = [
-    ["Job", (job) => h("a.strong", { href: `#/jobs/${job.id}` }, job.tag)],
-    ["Verdict", statusBadge, "minor"],
-    ["Size", (job) => bytes(job.bytes), "number"],
-    ["SQNR", (job) => decibels(job.sqnr_db), "number"],
-    ["Agreement", (job) => percent(job.agreement), "number minor"],
-    ["Latency", (job) => milliseconds(job.latency_ms), "number minor"],
-    differing.length && ["What differs", differences, "differences"],
-  ];
-  const hint = differing.length
-    ? "Only the settings that differ are shown. One that a job does not list was at its default."
-    : "Nothing differs in the recipes or the data.";
-  return card("Recipes", hint, pagedTable("Results", columns.filter(Boolean), jobs, 20));
-}
-
-/** Two datasets may share a name, so a setting has an identity beside its text. */
-function settingsOf(job) {
-  const rows = [
-    ...flatten(job.recipe).map(([key, text]) => [key, { text, identity: text }]),
-    ["data", { text: job.dataset_name, identity: job.dataset_id }],
-    ["evaluation data", { text: job.eval_dataset_name, identity: job.eval_dataset_id }],
-  ];
-  return new Map(rows.filter(([, { text }]) => text != null));
 }

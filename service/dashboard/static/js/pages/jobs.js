@@ -1,109 +1,115 @@
 // The list of jobs, kept live by polling: a stream for each would use up the browser's connections.
-import { get, isActive, search, url } from "../app/api.js";
-import { STATUSES, cancelJob, deleteJob, statusBadge } from "../app/job-parts.js";
+import { get, isActive, search } from "../app/api.js";
+import {
+  QUALITY_COLUMNS,
+  STATUSES,
+  cancelJob,
+  deleteJob,
+  downloadButton,
+  jobTitle,
+  statusBadges,
+} from "../app/job-parts.js";
 import { describeRecipe } from "../app/recipes.js";
-import { attempt, cursorPager, emptyState, iconButton, pageHead, remember } from "../app/states.js";
-import { fill, h } from "../lib/dom.js";
-import { bytes, count, decibels, duration, moment, percent, plural } from "../lib/format.js";
+import {
+  POLL_MS,
+  attempt,
+  cursorPager,
+  emptyState,
+  iconButton,
+  keepLive,
+  pageHead,
+} from "../app/states.js";
+import { remember } from "../app/visit.js";
+import { fill, h, refill } from "../lib/dom.js";
+import { bytes, count, duration, moment, plural } from "../lib/format.js";
+import { describeStage } from "../lib/stages.js";
 import { name, select, table, tile } from "../lib/widgets.js";
+import { VERDICTS } from "../result/verdict.js";
+import { welcome } from "./welcome.js";
 
 const PAGE_SIZE = 20;
-const POLL_MS = { busy: 700, idle: 4000, typing: 150 };
+const FILTERS = ["q", "status", "verdict", "cursor"];
 
-export async function jobsPage({ query, signal }) {
-  const filter = { q: query.get("q"), status: query.get("status"), cursor: query.get("cursor") };
+export async function jobsPage({ query, signal, reload }) {
+  const filter = Object.fromEntries(FILTERS.map((key) => [key, query.get(key)]));
+  const link = (cursor) => `#/jobs${search({ ...filter, cursor })}`;
   const [tiles, list] = [h("dl.tiles"), h("div.job-list")];
-  const trouble = h("p.error", { role: "status" });
   const bars = new Map();
-  let timer, drawn, lastAsked;
+  let drawn, lastAsked, isEmpty;
 
   async function refresh() {
-    const asked = (lastAsked = get("jobs", signal, { ...filter, limit: PAGE_SIZE }));
-    const page = await asked;
-    // Progress alone moves a bar in place, so that no button is swapped from under a click.
-    const state = JSON.stringify([filter, page.next, page.items.map((job) => job.id + job.status)]);
-    const summary = state !== drawn && (await get("summary", signal));
-    if (asked !== lastAsked) return page;
-    if (summary) {
-      drawn = state;
-      fill(tiles, summaryTiles(summary));
-      draw(page);
+    const jobs = get("jobs", signal, { ...filter, limit: PAGE_SIZE });
+    const asked = (lastAsked = Promise.all([jobs, get("summary", signal)]));
+    const [page, summary] = await asked;
+    if (asked !== lastAsked) return true;
+    if (filter.cursor && !page.items.length) {
+      remember(link((filter.cursor = null)));
+      return refresh();
     }
+    const wasEmpty = isEmpty;
+    isEmpty = !page.items.length && !search(filter);
+    if (wasEmpty && !isEmpty) return reload();
+    fill(tiles, summaryTiles(summary));
+    // Progress alone moves a bar in place, so that no button is swapped from under a click.
+    const state = JSON.stringify([
+      filter,
+      page.next,
+      page.items.map((j) => j.id + j.status + j.name),
+    ]);
+    if (state !== drawn) draw(page);
+    drawn = state;
     for (const job of page.items) bars.get(job.id)?.(job.progress);
-    pollIn(page.items.some(isActive) ? POLL_MS.busy : POLL_MS.idle);
-    return page;
-  }
-
-  function pollIn(delay) {
-    clearTimeout(timer);
-    timer = setTimeout(async () => {
-      if (signal.aborted) return;
-      if (document.hidden) return pollIn(POLL_MS.busy);
-      try {
-        await refresh();
-        fill(trouble);
-      } catch (error) {
-        fill(trouble, error.message);
-        pollIn(POLL_MS.idle);
-      }
-    }, delay);
+    return summary.jobs.queued + summary.jobs.running > 0;
   }
 
   function draw({ items, next }) {
-    const focused = list.contains(document.activeElement) && document.activeElement.dataset.key;
-    const link = (cursor) => `#/jobs${search({ ...filter, cursor })}`;
     bars.clear();
-    fill(
+    refill(
       list,
       items.length
         ? table("Jobs", columns(bars, refresh), items)
-        : emptyState("file", h("h2", "No jobs here"), "Try another name or status."),
+        : emptyState("file", h("h2", "No jobs here"), "Try another name, status or verdict."),
       cursorPager(filter.cursor, next, link),
     );
-    if (focused) list.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus();
   }
 
-  const label = "Find a model by name";
-  const words = h("input", {
-    type: "search",
-    placeholder: label,
-    "aria-label": label,
-    value: filter.q,
-  });
-  const choices = Object.entries(STATUSES).map(([key, status]) => [key, status.label]);
-  const status = select(
-    { "aria-label": "Status" },
-    [["", "Any status"], ...choices],
-    filter.status,
-  );
+  await refresh();
+  const { trouble, pollIn } = keepLive(signal, refresh);
+  if (isEmpty) return welcome();
+
+  const label = "Find a job or a model by name";
+  const words = { type: "search", placeholder: label, "aria-label": label, maxlength: 200 };
+  const controls = {
+    q: h("input", { ...words, value: filter.q }),
+    status: filterBy("Status", STATUSES, filter.status),
+    verdict: filterBy("Verdict", VERDICTS, filter.verdict),
+  };
   function oninput() {
-    Object.assign(filter, { q: words.value.trim(), status: status.value, cursor: null });
-    remember(`#/jobs${search(filter)}`);
+    for (const [key, control] of Object.entries(controls)) filter[key] = control.value.trim();
+    remember(link((filter.cursor = null)));
     pollIn(POLL_MS.typing);
-  }
-
-  const { items } = await refresh();
-  if (!items.length && !search(filter)) {
-    clearTimeout(timer);
-    return welcome();
   }
   return [
     pageHead("Jobs", "Newest first.", h("a.button.primary", { href: "#/new" }, "New job")),
     h(
       "div.stack",
       h("div.card.flush", tiles),
-      h("div.card", h("div.filters", { oninput }, words, status), trouble, list),
+      h("div.card", h("div.filters", { oninput }, Object.values(controls)), trouble, list),
     ),
   ];
 }
 
+function filterBy(label, kinds, value) {
+  const choices = Object.entries(kinds).map(([key, kind]) => [key, kind.label]);
+  return select({ "aria-label": label }, [["", `Any ${label.toLowerCase()}`], ...choices], value);
+}
+
 function summaryTiles({ jobs, verdicts, ...totals }) {
-  const attention = verdicts.degraded + verdicts.goal_missed;
   return [
     tile(
       "Results",
       count(jobs.succeeded),
-      `${count(attention)} not OK, ${plural(jobs.failed, "failed job")}`,
+      `${count(jobs.succeeded - verdicts.ok)} not OK, ${plural(jobs.failed, "failed job")}`,
     ),
     tile("Running", count(jobs.running), `${plural(jobs.queued, "job")} in the queue`),
     tile("Saved", bytes(totals.bytes_saved), `of ${bytes(totals.source_bytes)} in all`),
@@ -116,27 +122,29 @@ function summaryTiles({ jobs, verdicts, ...totals }) {
 }
 
 function columns(bars, refresh) {
-  const model = (job) => [
-    h("a.strong", { href: `#/jobs/${job.id}`, "data-key": job.id }, name(job.model_name)),
-    h("span.hint", name(describeRecipe(job.recipe))),
-  ];
+  function title(job) {
+    const about = [job.name && job.model_name, describeRecipe(job.recipe), moment(job.created_at)];
+    return [
+      h("a.strong", { href: `#/jobs/${job.id}`, "data-key": job.id }, name(jobTitle(job))),
+      h("span.hint", name(about.filter(Boolean).join(" · "))),
+    ];
+  }
   function status(job) {
-    if (job.status !== "running") return statusBadge(job);
+    if (job.status !== "running") return statusBadges(job);
     const [stage, bar] = [h("span.hint"), h("progress", { "aria-label": "Progress" })];
     bars.set(job.id, (progress) => {
       bar.value = progress.fraction;
-      fill(stage, `${progress.stage}, ${Math.round(100 * progress.fraction)}%`);
+      fill(stage, describeStage(progress.stage));
     });
     return h("div.running", stage, bar);
   }
   function actions(job) {
     const button = (symbol, label, attributes) =>
-      iconButton(symbol, label, { ...attributes, "data-key": job.id + symbol });
+      iconButton(symbol, label, { ...attributes, "data-key": `${job.id} ${symbol}` });
     const change = (action) => ({ onclick: attempt(() => action(job).then(refresh)) });
     return h(
       "div.row.actions",
-      job.status === "succeeded" &&
-        button("download", "Download", { href: url(`jobs/${job.id}/model`), download: "" }),
+      job.status === "succeeded" && downloadButton(job),
       button("again", "Run again with changes", { href: `#/new?from=${job.id}` }),
       isActive(job)
         ? button("stop", "Cancel", change(cancelJob))
@@ -144,33 +152,10 @@ function columns(bars, refresh) {
     );
   }
   return [
-    ["Model", model, "grow"],
+    ["Job", title, "grow"],
     ["Status", status],
     ["Size", (job) => bytes(job.bytes), "number"],
-    ["SQNR", (job) => decibels(job.sqnr_db), "number"],
-    ["Agreement", (job) => percent(job.agreement), "number"],
-    ["Created", (job) => h("span.hint", moment(job.created_at)), "number"],
+    ...Object.values(QUALITY_COLUMNS),
     [h("span.unseen", "Actions"), actions],
   ];
-}
-
-function welcome() {
-  const steps = [
-    ["Upload", "A Keras, SavedModel or .tflite model, and a few hundred samples of its input."],
-    ["Quantize", "The defaults suit most models. Pick a device or a goal if you have one."],
-    ["Check", "Each file is run beside its source, so you see what it lost, and where."],
-  ];
-  return h(
-    "div.card.welcome",
-    emptyState(
-      "chart",
-      h("h1", "Make your first integer model"),
-      ["No model at hand? ", h("code", "fewbits example DIR"), " writes one, with data."],
-      h("a.button.primary", { href: "#/new" }, "Start a job"),
-    ),
-    h(
-      "ol",
-      steps.map(([title, text]) => h("li", h("h2", title), h("p.hint", text))),
-    ),
-  );
 }

@@ -1,6 +1,7 @@
 // The tables that firmware and training code need, and how the file was made.
 import { h } from "../lib/dom.js";
 import { bytes, decibels, duration, extent, percent, range, real, shape } from "../lib/format.js";
+import { describeStage } from "../lib/stages.js";
 import { badge, card, codeBlock, facts, name, pagedTable } from "../lib/widgets.js";
 
 const OUTCOMES = {
@@ -9,9 +10,9 @@ const OUTCOMES = {
   float: ["plain", "Float"],
 };
 
-export function fakeQuantCard(nodes, tensorLink) {
+export function fakeQuantCard(nodes, showName, tensorLink) {
   const columns = [
-    ["Node", (node) => name(node.name), "grow"],
+    ["Node", (node) => showName(node.name), "grow"],
     ["Tensor", (node) => (node.tensor ? tensorLink(node.tensor) : "–"), "grow"],
     ["Kind", (node) => node.kind],
     ["Bits", (node) => node.num_bits, "number"],
@@ -33,7 +34,7 @@ export function portsCard({ inputs, outputs }) {
   const several = new Set(inputs.map((port) => port.signature)).size > 1;
   const columns = [
     ["End", (port) => (inputs.includes(port) ? "Input" : "Output")],
-    ["Name", (port) => name(several ? `${port.signature}/${port.name}` : port.name), "grow"],
+    ["Name", (port) => [name(port.name), several && h("span.hint", name(port.signature))], "grow"],
     ["Type", (port) => port.type],
     ["Shape", (port) => shape(port.shape)],
     // Nine digits give back the very float32.
@@ -72,7 +73,10 @@ export function runCard({ recipe, target, latency, stage_seconds: stages, versio
           ...listed(target.estimates, real),
         ]),
         group("Ops that XNNPACK does not run", listed(latency.off_xnnpack, String)),
-        group("Time by stage", listed(stages, duration)),
+        group(
+          "Time by stage",
+          listed(stages, duration).map(([stage, time]) => [describeStage(stage, stage), time]),
+        ),
         group("Versions", listed(versions, String)),
       ),
     ),

@@ -11,6 +11,7 @@ import {
 import { h } from "../lib/dom.js";
 import { bytes, decibels, percent, plural } from "../lib/format.js";
 import { badge, card, pagedTable } from "../lib/widgets.js";
+import { describeSamples } from "./verdict.js";
 
 const SERIES = ["accent", "series2", "series3", "series4"];
 const TOOLTIP_LENGTH = 60;
@@ -82,22 +83,32 @@ function errorChart(layers, tokens) {
   });
 }
 
-export function trialsCard(trials) {
+export function trialsCard({ trials, outputs, checked_on: checked, searched_on: searched }) {
   const points = trials.map((trial) => ({
     ...trial,
     token: trial.chosen ? "accent" : "faint",
     tag: trial.chosen ? "chosen" : null,
   }));
+  const quality = outputs.length > 1 ? "Mean SQNR" : "SQNR";
+  const own = searched ? describeSamples(searched) : "part of the data";
+  const hint = [
+    `Each point is a file that the search made, and ran on ${own}. `,
+    `The figures at the top come from a last run on ${describeSamples(checked)}, so they can differ.`,
+  ];
   const label = (t) => [t.label, " ", t.chosen && badge("info", "Chosen")];
   const columns = [
     ["Trial", label, "wrap"],
     ["Size", (trial) => bytes(trial.bytes), "number"],
-    ["SQNR", (trial) => decibels(trial.sqnr_db), "number"],
+    [quality, (trial) => decibels(trial.sqnr_db), "number"],
     ["Agreement", (trial) => percent(trial.agreement), "number minor"],
   ];
   return card(
     "What was tried",
-    "Each point is a file that was made and run during the search.",
-    h("div.halves", sizeAgainstQuality(points), pagedTable("Trials", columns, trials, 6)),
+    hint,
+    h(
+      "div.halves",
+      sizeAgainstQuality(points, `${quality} (dB)`),
+      pagedTable("Trials", columns, trials, 6),
+    ),
   );
 }

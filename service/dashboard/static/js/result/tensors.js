@@ -1,7 +1,7 @@
 // A searchable list of tensors beside the charts of the chosen one.
 import { fill, h } from "../lib/dom.js";
 import { extent, range, real, shape } from "../lib/format.js";
-import { card, facts, name, paged, select } from "../lib/widgets.js";
+import { card, facts, paged, select } from "../lib/widgets.js";
 import { histogramFigure, scalesFigure } from "./tensor-charts.js";
 
 const PAGE_SIZE = 10;
@@ -11,8 +11,10 @@ const KINDS = [
   ["weight", "Weights"],
 ];
 
+const folded = (text) => text.normalize("NFKC").toLowerCase();
+
 /** Gives the card, and `link(name)`: a button that opens a tensor in it. */
-export function tensorBrowser(tensors, initial, onTensor) {
+export function tensorBrowser(tensors, showName, initial, onTensor) {
   const byName = new Map(tensors.map((tensor) => [tensor.name, tensor]));
   const [list, detail] = [h("div"), h("div.tensor")];
   const label = "Find a tensor";
@@ -26,9 +28,9 @@ export function tensorBrowser(tensors, initial, onTensor) {
   let chosen = byName.get(initial) ?? tensors[0];
 
   function drawList() {
-    const words = search.value.trim().toLowerCase();
+    const words = folded(search.value.trim());
     const matches = tensors.filter(
-      (tensor) => tensor.kind.startsWith(kind.value) && tensor.name.toLowerCase().includes(words),
+      (tensor) => tensor.kind.startsWith(kind.value) && folded(tensor.name).includes(words),
     );
     const draw = (shown) => h("ul.choices", shown.map(choice));
     const start = Math.max(matches.indexOf(chosen), 0);
@@ -44,7 +46,7 @@ export function tensorBrowser(tensors, initial, onTensor) {
     }
     const type = h("span.hint", tensor.grid?.type ?? "float");
     const current = tensor === chosen;
-    return h("li", h("button", { onclick, "aria-current": current }, name(tensor.name), type));
+    return h("li", h("button", { onclick, "aria-current": current }, showName(tensor.name), type));
   }
 
   function choose(tensor) {
@@ -63,8 +65,8 @@ export function tensorBrowser(tensors, initial, onTensor) {
 
   const link = (text) =>
     byName.has(text)
-      ? h("button.link", { onclick: () => reveal(byName.get(text)) }, name(text))
-      : name(text);
+      ? h("button.link", { onclick: () => reveal(byName.get(text)) }, showName(text))
+      : showName(text);
 
   drawList();
   if (chosen) fill(detail, describe(chosen));
