@@ -23,12 +23,14 @@ from fewbits.result import Result
 from fewbits.staging import DataLike, ModelLike, Stage, unicode_name
 from fewbits.transport import QUIET_SECONDS, Transport, recipe_field
 from quant.api.errors import FewbitsError, InputError
-from quant.api.report import Report
+from quant.api.report import Report, Verdict
 from quant.api.requests import Progress
 from service.schemas import ACTIVE, Dataset, Job, JobRequest, Model, Page, Status, Summary
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 COLLECTIONS = {Model: "/v1/models", Dataset: "/v1/datasets", Job: "/v1/jobs"}
+# The library's names for what a failed job blames.
+ARGUMENTS = {"model_id": "model", "dataset_id": "data", "eval_dataset_id": "eval_data"}
 BROKEN_STREAM = (httpx2.ReadTimeout, httpx2.ReadError, httpx2.RemoteProtocolError)
 
 Stored = TypeVar("Stored", Model, Dataset)
@@ -66,11 +68,15 @@ class Client:
         output: PathLike | None = None,
         recipe: RecipeLike = None,
         progress: Progress | None = None,
+        name: str | None = None,
         **fields: Unpack[RecipeKeywords],
     ) -> Result:
         """`fewbits.quantize` on the service: upload, submit, wait and download."""
+        if "metric" in fields:
+            remedy = "Use fewbits.quantize, or give the result to fewbits.compare with the metric."
+            raise InputError("bad_metric", f"A service runs none of your code. {remedy}")
         check_outputs([output] if output else [], [model, data, eval_data, recipe])
-        job = self.start(model, data, eval_data, recipe_fields(recipe, fields), progress)
+        job = self.start(model, data, eval_data, recipe_fields(recipe, fields), progress, name=name)
         content = io.BytesIO()
         self._fetch(self.wait(job, progress=progress), content)
         if output:
@@ -84,19 +90,30 @@ class Client:
         eval_data: DataLike | None = None,
         recipe: RecipeLike = None,
         progress: Progress | None = None,
+        *,
+        name: str | None = None,
     ) -> Job:
         """Upload what the service lacks, and submit a job."""
-        return self.submit(
-            self.upload_model(model, progress),
-            None if data is None else self.upload_dataset(data, progress),
-            eval_dataset=None if eval_data is None else self.upload_dataset(eval_data, progress),
-            recipe=recipe,
-        )
-
-    def upload_model(self, model: ModelLike, progress: Progress | None = None) -> Model:
-        """Upload a model, unless the service has the same bytes."""
+        fields = recipe_fields(recipe, {})
         with Stage() as stage:
-            return self._upload(Model, stage.one_file(stage.model(model)), progress)
+            source, *samples = stage.job(model, data, eval_data, fields.get("input_shapes"))
+            uploaded = self._upload(Model, stage.one_file(source), progress)
+            dataset, eval_dataset = (
+                self._upload(Dataset, stage.one_file(path), progress) if path else None
+                for path in samples
+            )
+        return self.submit(uploaded, dataset, eval_dataset=eval_dataset, recipe=fields, name=name)
+
+    def upload_model(
+        self, model: ModelLike, progress: Progress | None = None, *, example: DataLike | None = None
+    ) -> Model:
+        """Upload a model, unless the service has the same bytes.
+
+        A PyTorch module needs some data as an `example` of its inputs.
+        """
+        with Stage() as stage:
+            source, *_ = stage.job(model, example, None, None)
+            return self._upload(Model, stage.one_file(source), progress)
 
     def upload_dataset(self, data: DataLike, progress: Progress | None = None) -> Dataset:
         """Upload samples, unless the service has the same bytes."""
@@ -110,6 +127,7 @@ class Client:
         *,
         eval_dataset: Dataset | str | None = None,
         recipe: RecipeLike = None,
+        name: str | None = None,
         webhook_url: str | None = None,
         idempotency_key: str | None = None,
         **fields: Unpack[RecipeKeywords],
@@ -121,6 +139,10 @@ class Client:
             eval_dataset_id=_id(eval_dataset) if eval_dataset else None,
             recipe=recipe_fields(recipe, fields),
             webhook_url=webhook_url,
+            name=name,
+            model_name=getattr(model, "name", None),
+            dataset_name=getattr(dataset, "name", None),
+            eval_dataset_name=getattr(eval_dataset, "name", None),
         )
         headers = {"Idempotency-Key": idempotency_key or str(uuid.uuid4())}
         body = msgspec.to_builtins(request)
@@ -131,10 +153,20 @@ class Client:
         return self._transport.document(Job, "GET", _path(job))
 
     def jobs(
-        self, *, status: Status | None = None, model: Model | str | None = None, name: str = ""
+        self,
+        *,
+        status: Status | None = None,
+        verdict: Verdict | None = None,
+        model: Model | str | None = None,
+        name: str = "",
     ) -> Iterator[Job]:
-        """Jobs, newest first, fetched as they are needed. `name` is part of the model's name."""
-        filters = {"status": status, "model_id": model and _id(model), "q": name}
+        """Jobs, newest first, fetched as needed. `name` is part of their own or their model's."""
+        filters = {
+            "status": status,
+            "verdict": verdict,
+            "model_id": model and _id(model),
+            "q": name,
+        }
         params = {key: value for key, value in filters.items() if value}
         while True:
             page = self._transport.document(Page[Job], "GET", COLLECTIONS[Job], params=params)
@@ -177,12 +209,17 @@ class Client:
             return ended
         if ended.error is None:
             raise FewbitsError("cancelled", f"The job {ended.id} was cancelled.")
+        field = ARGUMENTS.get(ended.error.field or "") or recipe_field(ended.error.field)
         kind = InputError if ended.error.bad_input else FewbitsError
-        raise kind(ended.error.code, ended.error.message, recipe_field(ended.error.field))
+        raise kind(ended.error.code, ended.error.message, field)
 
     def cancel(self, job: Job | str) -> Job:
         """Stop a job. One that has ended stays as it is."""
         return self._transport.document(Job, "POST", f"{_path(job)}/cancel")
+
+    def rename(self, job: Job | str, name: str | None) -> Job:
+        """Give a job a name, or take it away."""
+        return self._transport.document(Job, "PATCH", _path(job), json={"name": name})
 
     def report(self, job: Job | str) -> Report:
         """The report of a job that has succeeded."""
@@ -210,10 +247,11 @@ class Client:
         with path.open("rb") as file:
             params = {"sha256": hashlib.file_digest(file, "sha256").hexdigest()}
         page = self._transport.document(Page[msgspec.Raw], "GET", COLLECTIONS[kind], params=params)
-        if page.items:
-            return msgspec.json.decode(page.items[0], type=kind)
+        name = unicode_name(path.name)
+        if page.items:  # The service knows it by its first name. The caller's jobs carry this one.
+            return msgspec.structs.replace(msgspec.json.decode(page.items[0], type=kind), name=name)
         with _Upload(path, progress) as upload:  # httpx2 rewinds it for each try.
-            files = {"file": (unicode_name(path.name), upload)}
+            files = {"file": (name, upload)}
             return self._transport.document(kind, "POST", COLLECTIONS[kind], files=files)
 
     def _fetch(self, job: Job, file: BinaryIO) -> None:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import hashlib
 import sys
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +16,7 @@ from quant.api.errors import InputError
 
 if TYPE_CHECKING:
     from quant.api.report import Report
+    from service.schemas import Job
 
 NOT_OK = 3
 STANDARD_OUTPUT = "-"
@@ -48,12 +51,13 @@ def check(args: argparse.Namespace, inputs: Iterable[object] = ()) -> None:
     check_outputs(_paths(args), inputs)
 
 
-def finish(args: argparse.Namespace, report: Report, title: str) -> int:
+def finish(args: argparse.Namespace, report: Report, title: str, job: Job | None) -> int:
     """With the model in place, write the rest, print the summary and give the exit status."""
     from fewbits.summaries import comparison_lines, print_json
 
     files: dict[PathLike, Iterable[bytes]] = {
-        path: [_render(report, title, path.suffix.lower())] for path in _reports(args)
+        path: [_page(report, title, args.output, job) if _is_page(path) else _json(report)]
+        for path in _reports(args)
     }
     if args.c_array:
         from quant.backends.c_array import header, source
@@ -85,11 +89,21 @@ def _chunks(path: PathLike) -> Iterator[bytes]:
         yield from iter(lambda: file.read(CHUNK_BYTES), b"")
 
 
-def _render(report: Report, title: str, suffix: str) -> bytes:
-    if suffix in (".html", ".htm"):
-        from service.dashboard import render_report
+def _is_page(path: Path) -> bool:
+    return path.suffix.lower() in (".html", ".htm")
 
-        return render_report(report, title).encode()
+
+def _page(report: Report, title: str, model: PathLike, job: Job | None) -> bytes:
+    from service.dashboard import Origin, render_report
+
+    with Path(model).open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    made_at = job.finished_at if job and job.finished_at else datetime.now(UTC)
+    origin = Origin(made_at=made_at, sha256=sha256, job_id=job.id if job else None)
+    return render_report(report, title, origin).encode()
+
+
+def _json(report: Report) -> bytes:
     import msgspec
 
     return msgspec.json.format(msgspec.json.encode(report)) + b"\n"

@@ -32,32 +32,40 @@ def quantize(
 ) -> Result:
     """Make a checked .tflite file, and write it to `output` if that is given.
 
-    `model` is a path, the bytes of a model file, or a Keras model. `data` and `eval_data` are each
-    a path, an array, a dict of arrays, or an iterable of samples. `recipe` is a dict or the path
-    of a JSON file, and other keywords override its fields. `progress` is called with a stage's
-    name and the finished fraction of the job.
+    `model` is a path, the bytes of a model file, or a Keras, PyTorch or ONNX model. `data` and
+    `eval_data` are each a path, an array, a dict of arrays, or an iterable of samples or batches,
+    with or without labels. `recipe` is a dict or the path of a JSON file, and other keywords
+    override its fields. `progress` is called with a stage's name and the finished fraction.
 
     Raises InputError when the model, the data or the recipe is at fault, else FewbitsError.
     """
     with _child() as child, Stage() as stage:
         check_outputs([output] if output else [], [model, data, eval_data, recipe])
+        parsed, threads = parse_recipe(recipe_fields(recipe, fields)), checked_threads(threads)
+        source, calibration, evaluation = stage.job(model, data, eval_data, parsed.input_shapes)
         request = Quantize(
-            recipe=parse_recipe(recipe_fields(recipe, fields)),
-            model=str(stage.model(model)),
-            data=None if data is None else str(stage.data(data)),
-            eval_data=None if eval_data is None else str(stage.data(eval_data)),
+            recipe=parsed,
+            model=str(source),
+            data=str(calibration) if calibration else None,
+            eval_data=str(evaluation) if evaluation else None,
             output=os.fspath(output or stage.folder / "result.tflite"),
-            threads=checked_threads(threads),
+            threads=threads,
         )
         report = run(request, child=child, progress=progress)
         return Result(Path(request.output).read_bytes(), report)
 
 
-def inspect(model: ModelLike, *, target: TargetName | None = None) -> ModelSummary:
-    """What is in a model and, given a target, whether that would take it."""
+def inspect(
+    model: ModelLike, *, target: TargetName | None = None, example: DataLike | None = None
+) -> ModelSummary:
+    """What is in a model and, given a target, whether that would take it.
+
+    A PyTorch module needs some data as an `example` of its inputs.
+    """
     with _child() as child, Stage() as stage:
         recipe_fields(None, {"target": target})
-        return run(InspectModel(model=str(stage.model(model)), target=target), child=child)
+        source, *_ = stage.job(model, example, None, None)
+        return run(InspectModel(model=str(source), target=target), child=child)
 
 
 def compare(
@@ -71,11 +79,13 @@ def compare(
 ) -> Comparison:
     """Run any tool's quantized file beside its source. The recipe says how to read the data."""
     with _child() as child, Stage() as stage:
+        parsed = parse_recipe(recipe_fields(recipe, fields))
+        source, samples, _ = stage.job(model, data, None, parsed.input_shapes)
         request = Compare(
-            recipe=parse_recipe(recipe_fields(recipe, fields)),
-            model=str(stage.model(model)),
+            recipe=parsed,
+            model=str(source),
             quantized=str(stage.model(quantized)),
-            data=str(stage.data(data)),
+            data=str(samples),
         )
         return run(request, child=child, progress=progress)
 

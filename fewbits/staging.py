@@ -8,13 +8,15 @@ import os
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
+from fewbits import pytorch
 from fewbits.files import PathLike, existing
 from fewbits.namesakes import own_packages
 from quant.api.errors import InputError
+from quant.data.roles import Role, blaming
 from quant.system.archives import check_limits, files_below
 
 
@@ -24,8 +26,21 @@ class KerasModel(Protocol):
     def export(self, filepath: str, /) -> object: ...
 
 
-ModelLike: TypeAlias = PathLike | bytes | bytearray | memoryview | KerasModel
-DataLike: TypeAlias = PathLike | Mapping[str, Any] | Iterable[Any] | Callable[[], Iterable[Any]]
+class TorchModel(Protocol):
+    """A torch.nn.Module or a torch.export.ExportedProgram."""
+
+    def parameters(self) -> Iterable[Any]: ...
+
+
+class Indexed(Protocol):
+    """Samples by number, as in a torch.utils.data.Dataset."""
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+ModelLike: TypeAlias = PathLike | bytes | bytearray | memoryview | KerasModel | TorchModel
+DataLike: TypeAlias = PathLike | Iterable[Any] | Indexed | Callable[[], Iterable[Any]]
+Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 
 class Stage:
@@ -38,27 +53,61 @@ class Stage:
     def __exit__(self, *_: object) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def job(
+        self,
+        model: ModelLike,
+        data: DataLike | None,
+        eval_data: DataLike | None,
+        shapes: Shapes | None,
+    ) -> tuple[Path, Path | None, Path | None]:
+        """A model with its data. A PyTorch model learns the shapes of its inputs from them."""
+        if not pytorch.is_model(model):
+            return self.model(model), *self._datasets(data, eval_data)
+        paths = self._datasets(*map(_as_arguments, (data, eval_data)))
+        given, example = (data, paths[0]) if paths[0] else (eval_data, paths[1])
+        in_batches = not pytorch.is_instance(given, "torch.utils.data", "Dataset")
+        with own_packages():
+            from fewbits.pytorch.export import export
+
+        return export(
+            model, self._new_folder() / "model", example, in_batches, shapes or {}
+        ), *paths
+
     def model(self, model: ModelLike) -> Path:
         if isinstance(model, str | os.PathLike):
             return existing(model, "model")
-        path = Path(tempfile.mkdtemp(dir=self.folder), "model")
+        path = self._new_folder() / "model"
         if isinstance(model, bytes | bytearray | memoryview):
             path.write_bytes(model)
+        elif hasattr(model, "SerializeToString") and hasattr(model, "opset_import"):
+            path.write_bytes(model.SerializeToString())
         elif hasattr(model, "export"):
             _export(model, path)
         else:
-            remedy = "Give a path, the bytes of a model file, or a Keras model."
+            remedy = "Give a path, the bytes of a model file, or a Keras, PyTorch or ONNX model."
             raise InputError("bad_model", f"The model is a {type(model).__name__}. {remedy}")
         return path
 
-    def data(self, data: DataLike) -> Path:
+    def data(self, data: DataLike, role: Role = "data") -> Path:
         if isinstance(data, str | os.PathLike):
-            return existing(data, "data")
+            return existing(data, "data" if role == "data" else "evaluation data")
         with own_packages():
             from quant.data.spool import spool  # NumPy, which a caller with paths does not need
 
-        folder = Path(tempfile.mkdtemp(dir=self.folder))
-        return spool(data, folder).rename(folder / "data.npz")
+        folder = self._new_folder()
+        with blaming(role):
+            return spool(data, folder).rename(folder / f"{role}.npz")
+
+    def _datasets(
+        self, data: DataLike | None, eval_data: DataLike | None
+    ) -> tuple[Path | None, Path | None]:
+        return (
+            None if data is None else self.data(data),
+            None if eval_data is None else self.data(eval_data, "eval_data"),
+        )
+
+    def _new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.folder))
 
     def one_file(self, path: Path) -> Path:
         """A file as it is; a folder as a zip whose bytes follow from its names and contents."""
@@ -67,7 +116,7 @@ class Stage:
         files = {unicode_name(name): path / name for name in files_below(path)}
         size = sum(file.stat().st_size for file in files.values())
         check_limits(len(files), size, size)
-        packed = self.folder / f"{path.resolve().name}.zip"
+        packed = self._new_folder() / f"{path.resolve().name}.zip"
         with zipfile.ZipFile(packed, "w") as archive:
             for name, file in files.items():
                 member = zipfile.ZipInfo(name)  # dated 1980, whatever the file's own time
@@ -82,7 +131,14 @@ def unicode_name(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def _export(model: KerasModel, path: Path) -> None:
+def _as_arguments(data: DataLike | None) -> DataLike | None:
+    """In PyTorch a tuple of tensors is a module's arguments, and not so many samples."""
+    if isinstance(data, tuple) and all(hasattr(item, "shape") for item in data):
+        return {f"#{place}": item for place, item in enumerate(data)}
+    return data
+
+
+def _export(model: Any, path: Path) -> None:
     """A SavedModel carries custom layers as graphs; a .keras file would need their code."""
     try:
         with contextlib.redirect_stdout(io.StringIO()):

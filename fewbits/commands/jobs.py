@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from fewbits.client import Client
     from service.schemas import Job
 
-HEADINGS = ("ID", "MODEL", "SCHEME", "STATUS", "SIZE", "SQNR", "CREATED")
+HEADINGS = ("ID", "NAME", "SCHEME", "STATUS", "SIZE", "WORST SQNR", "CREATED")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         command.add_argument("--server", metavar="URL", default=argparse.SUPPRESS, help=server_help)
         if action is _list:
             command.add_argument("--status", help="queued, running, succeeded, failed, cancelled")
-            command.add_argument("--name", default="", help="part of the model's name")
+            command.add_argument("--verdict", help="ok, goal_missed, degraded")
+            command.add_argument("--name", default="", help="part of the job's or the model's name")
             command.add_argument("--limit", type=int, default=20, metavar="N", help="default: 20")
         else:
             command.add_argument("job", metavar="ID")
@@ -48,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _list(client: Client, args: argparse.Namespace) -> int:
     """the newest jobs"""
-    found = client.jobs(status=args.status, name=args.name)
+    found = client.jobs(status=args.status, verdict=args.verdict, name=args.name)
     jobs = list(itertools.islice(found, max(args.limit, 0)))
     if args.json:
         print_json(jobs)
@@ -88,17 +89,20 @@ def _download(client: Client, args: argparse.Namespace) -> int:
     with progress_bar(args.quiet) as progress:
         job = client.wait(args.job, progress=progress)
     client.download(job, args.output)
-    return exports.finish(args, client.report(job), job.model_name)
+    return exports.finish(args, client.report(job), job.name or job.model_name, job)
 
 
 def _row(job: Job) -> tuple[str, ...]:
     running = f"{job.progress.stage} {job.progress.fraction:.0%}"
+    outcome: str = job.verdict or job.status
+    if job.degraded and job.verdict == "goal_missed":
+        outcome = f"degraded, {outcome}"
     return (
         job.id,
-        job.model_name,
+        f"{job.name} ({job.model_name})" if job.name else job.model_name,
         job.recipe.get("scheme", "auto"),
-        running if job.status == "running" else job.verdict or job.status,
+        running if job.status == "running" else outcome,
         "" if job.bytes is None else size_text(job.bytes),
-        "" if job.sqnr_db is None else f"{job.sqnr_db:.1f} dB",
+        "" if job.worst_sqnr_db is None else f"{job.worst_sqnr_db:.1f} dB",
         f"{job.created_at.astimezone():%Y-%m-%d %H:%M}",
     )

@@ -13,8 +13,9 @@ from quant.process.spawn import Child
 
 if TYPE_CHECKING:
     from quant.api.report import Report
+    from service.schemas import Job
 
-MODEL_HELP = ".tflite, .keras, .h5, a SavedModel (folder or archive), or a frozen .pb"
+MODEL_HELP = ".tflite, .onnx, .keras, .h5, a SavedModel (folder or archive), or a frozen .pb"
 DATA_HELP = ".npy, .npz, CSV, or a folder or archive of images or .npy files"
 TARGETS = "litert, tflite-micro, ethos-u55, ethos-u85"
 WORD_FLAGS = {
@@ -30,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", help=f"samples to calibrate on: {DATA_HELP}")
     parser.add_argument("--eval-data", metavar="DATA", help="other samples, to measure the result")
     parser.add_argument("--server", metavar="URL", help="run on a service, with FEWBITS_API_KEY")
+    parser.add_argument("--name", help="for the job on a service, and the title of the report")
     parser.add_argument("--threads", type=int, metavar="N", help="on this machine; default: all")
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
     exports.add_output_arguments(parser)
@@ -39,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, words in WORD_FLAGS.items():
         flag(f"--{name}", metavar=name[0].upper(), help=words)
     flag("--weight-bits", type=int, metavar="N", help="2 to 8")
+    flag("--block-size", type=int, metavar="N", help="weights to a scale, a multiple of 32")
     flag("--activation-bits", type=int, metavar="N", help="2 to 16")
     switch = argparse.BooleanOptionalAction
     flag("--narrow-range", action=switch, help="weights leave out the lowest code; default: on")
@@ -49,8 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    report = _on_service(args) if args.server is not None else _on_this_machine(args)
-    return exports.finish(args, report, Path(args.model).absolute().name)
+    report, job = _on_service(args) if args.server is not None else (_on_this_machine(args), None)
+    return exports.finish(args, report, args.name or Path(args.model).absolute().name, job)
 
 
 def _on_this_machine(args: argparse.Namespace) -> Report:
@@ -71,19 +74,19 @@ def _on_this_machine(args: argparse.Namespace) -> Report:
         return run(request, child=child, progress=progress)
 
 
-def _on_service(args: argparse.Namespace) -> Report:
+def _on_service(args: argparse.Namespace) -> tuple[Report, Job]:
     from fewbits.client import Client
 
     recipe = _checked_recipe(args)
     with Client(args.server) as client, progress_bar(args.quiet) as progress:
-        job = client.start(args.model, args.data, args.eval_data, recipe, progress)
+        job = client.start(args.model, args.data, args.eval_data, recipe, progress, name=args.name)
         try:
             job = client.wait(job, progress=progress)
         except KeyboardInterrupt:
             warn("", f"The job {job.id} goes on. `fewbits jobs` can cancel or download it.")
             raise
         client.download(job, args.output)
-        return client.report(job)
+        return client.report(job), job
 
 
 def _checked_recipe(args: argparse.Namespace) -> dict[str, Any]:
@@ -100,6 +103,7 @@ def _checked_recipe(args: argparse.Namespace) -> dict[str, Any]:
             "num_bits": args.weight_bits,
             "narrow_range": args.narrow_range,
             "per_axis": args.per_axis,
+            "block_size": args.block_size,
         },
         "activations": {"num_bits": args.activation_bits},
         "goal": {name: flags[name] for name in ("min_sqnr_db", "min_agreement", "max_bytes")},

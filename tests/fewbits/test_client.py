@@ -101,16 +101,19 @@ def test_a_folder_is_uploaded_once_whatever_its_dates_and_stray_files(client, re
 def test_the_command_on_a_service(command, service, monkeypatch):
     write_case(Path(), seed=102)[0].replace("remote.tflite")
     line = f"quantize remote.tflite --effort fast --server {service.url} -o out"
-    status, out, _ = command(f"{line} --data data.npz")
+    status, out, _ = command(f"{line} --data data.npz --name first")
     assert status == 0 and "Verdict  ok" in out
 
     monkeypatch.setenv("FEWBITS_SERVER", service.url)
     [job] = json.loads(command("jobs list --name remote --json")[1])
     assert job["id"] in command("jobs list --status succeeded")[1]
+    assert "first (remote.tflite)" in command("jobs list --verdict ok --name first")[1]
+    assert job["id"] not in command("jobs list --verdict degraded")[1]
     assert "SQNR" in command("jobs show", job["id"])[1]
     assert "had already succeeded" in command("jobs cancel", job["id"])[1]
     assert command("jobs download -o again --report r.html", job["id"])[0] == 0
     assert Path("again").read_bytes() == Path("out").read_bytes()
+    assert job["id"] in Path("r.html").read_text() and job["sha256"] in Path("r.html").read_text()
     assert command("jobs show", "../models")[0] == 2
 
     np.save("wrong.npy", np.zeros((4, 5), np.float32))
@@ -134,8 +137,12 @@ def test_keys_paging_timeout_cancel_and_delete(case, tmp_path):
         assert client.cancel(jobs[0]).status == "cancelled"
         with pytest.raises(fewbits.FewbitsError, match="cancelled"):
             client.wait(jobs[0])
-        client.delete(jobs[0])
-        client.delete(jobs[0])
+        assert client.rename(jobs[1], "second").name == "second"
+        case[0].replace("renamed.tflite")
+        last = client.start("renamed.tflite")
+        assert last.model_name == "renamed.tflite"
+        for job in (last, jobs[0], jobs[0]):
+            client.delete(job)
         assert sum(client.summary().jobs.values()) == 50
         with pytest.raises(fewbits.InputError, match="needs this model"):
             client.delete(model)
