@@ -10,13 +10,14 @@ from pathlib import Path
 from quant.api.errors import InputError
 from quant.api.report import ArraySummary, DataSummary
 from quant.data.arrays import StoredArray, open_npy, open_npz
-from quant.data.formats import ACCEPTED, IMAGE_MARKS, NPY_MARK, head, identify
+from quant.data.formats import ACCEPTED, IMAGE_MARKS, NPY_MARK, head, identify, is_mostly_words
 from quant.data.images import IMAGE_SUFFIXES, ImageFile
 from quant.data.scratch import Scratch
 from quant.system import archives
 
 LABEL_NAMES = ("labels", "label", "y")
 MAX_LISTED = 200
+_OF_TOKENIZERS = ("merges.txt", "vocab.txt")
 
 Part = StoredArray | ImageFile
 
@@ -29,9 +30,11 @@ class Dataset:
     parts: list[Part] = field(default_factory=list)
     tables: dict[str, Path] = field(default_factory=dict)
     format: str = "npy"
+    texts: list[Path] = field(default_factory=list)  # for a language model
+    tokenizer: Path | None = None
 
 
-def open_dataset(path: Path) -> Dataset:
+def open_dataset(path: Path, takes_text: bool = False) -> Dataset:
     """Parts come in the natural order of their names, whatever order they were packed in."""
     if not path.is_file() and not path.is_dir():
         raise InputError("bad_data", f"The data {path.name!r} is no file or folder. {ACCEPTED}")
@@ -43,6 +46,7 @@ def open_dataset(path: Path) -> Dataset:
         dataset.parts.append(ImageFile("image", "", path))
     elif kind == "csv":
         dataset.tables["data"] = path
+        dataset.texts = [path] if is_mostly_words(path) else []
     elif kind == "folder":
         _add_folder(dataset, path)
     elif kind == "zip" and _add_npz(dataset, path, ""):
@@ -50,13 +54,14 @@ def open_dataset(path: Path) -> Dataset:
     else:
         archives.unpack(path, dataset.scratch.folder / "files")
         _add_folder(dataset, dataset.scratch.folder / "files")
-    if not dataset.parts and not dataset.tables:
+    if not (dataset.parts or dataset.tables or (takes_text and dataset.texts)):
         raise InputError("bad_data", f"The data holds no array, image or CSV. {ACCEPTED}")
     if any(isinstance(part, ImageFile) for part in dataset.parts):
         dataset.format = "images"
     elif not dataset.parts:
         dataset.format = "csv"
     dataset.parts.sort(key=lambda part: natural_order(part.name))
+    dataset.texts.sort(key=lambda text: natural_order(str(text)))
     return dataset
 
 
@@ -76,7 +81,16 @@ def listing(names: list[str], limit: int = 8) -> str:
 
 
 def describe(path: Path) -> DataSummary:
-    dataset = open_dataset(path)
+    dataset = open_dataset(path, takes_text=True)
+    try:
+        return _describe_arrays(dataset)
+    except InputError:
+        if dataset.parts or not dataset.texts:
+            raise
+    return DataSummary(format="text", samples=len(dataset.texts), arrays=[])
+
+
+def _describe_arrays(dataset: Dataset) -> DataSummary:
     groups: defaultdict[str, list[Part]] = defaultdict(list)
     for part in dataset.parts:
         groups["images" if isinstance(part, ImageFile) else unnumbered(part.name)].append(part)
@@ -87,8 +101,9 @@ def describe(path: Path) -> DataSummary:
         for name, file in dataset.tables.items():
             shape = read_table(name, file, dataset.scratch).values.shape
             arrays.append(ArraySummary(name=name, type="float64", shape=list(shape)))
-    largest = max(arrays, key=lambda array: (len(array.shape) > 1, array.shape[:1]))
-    if not (samples := sum(largest.shape[:1])):
+    shapes = (array.shape for array in arrays)
+    largest = max(shapes, key=lambda shape: (len(shape) > 1, shape[:1]), default=[])
+    if not (samples := sum(largest[:1])):
         raise InputError("bad_data", "The data holds no samples. Axis 0 of an array counts them.")
     return DataSummary(format=dataset.format, samples=samples, arrays=arrays[:MAX_LISTED])
 
@@ -123,3 +138,7 @@ def _add_folder(dataset: Dataset, folder: Path) -> None:
             _add_npz(dataset, path, f"{name}/")
         elif suffix in (".csv", ".tsv"):
             dataset.tables[name] = path
+        elif suffix in (".txt", ".jsonl") and path.name not in _OF_TOKENIZERS:
+            dataset.texts.append(path)
+        elif path.name.lower().endswith("tokenizer.json"):
+            dataset.tokenizer = path

@@ -36,6 +36,11 @@ def text_encoding(path: Path) -> str:
     return json.detect_encoding(head(path))
 
 
+def is_mostly_words(path: Path) -> bool:
+    text = head(path, 4096).decode(text_encoding(path), errors="replace")
+    return sum(map(str.isalpha, text)) > 2 * sum(map(str.isdigit, text))
+
+
 def identify(path: Path) -> Format:
     """Raises InputError for a file that is plainly not data. A .npz is a zip."""
     if kind := archives.kind(path):
