@@ -149,6 +149,7 @@ class Job(msgspec.Struct, kw_only=True):
     error: Failure | None
     verdict: Verdict | None
     degraded: bool = False
+    loss: float | None = None
     sqnr_db: float | None
     worst_sqnr_db: float | None = None
     checked_on: CheckedOn | None = None

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import os
 import signal
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from fewbits.terminal import say, warn
+from quant.api.errors import FewbitsError
 
 if TYPE_CHECKING:
     from service.backups import Contents
@@ -33,6 +35,9 @@ def whole_number(low: int, high: int) -> Callable[[str], int]:
 
 def open_stack(args: argparse.Namespace) -> Stack:
     """Start a long-running command: its logs, its connections, and SIGTERM as Ctrl-C."""
+    if os.name != "posix":  # before the imports, which would fail with no word why
+        message = "The service needs Linux or macOS. On Windows, install fewbits under WSL."
+        raise FewbitsError("unsupported_platform", message)
     from service.logs import configure_logs
     from service.settings import load_settings
     from service.stack import Stack

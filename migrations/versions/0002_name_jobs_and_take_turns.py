@@ -21,6 +21,7 @@ def upgrade() -> None:
         sa.Column("model_sha256", sa.Text()),
         sa.Column("search_text", sa.Text(), nullable=False, server_default=""),
         sa.Column("degraded", sa.Boolean(), nullable=False, server_default=sa.false()),
+        sa.Column("loss", sa.Double()),
         sa.Column("worst_sqnr_db", sa.Double()),
         sa.Column("checked_on", sa.JSON()),
     ):

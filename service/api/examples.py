@@ -52,6 +52,7 @@ _JOB = {
     "error": None,
     "verdict": "ok",
     "degraded": False,
+    "loss": 0.1,
     "sqnr_db": 38.2,
     "worst_sqnr_db": 38.2,
     "checked_on": {"source": "held_out", "samples": 40},

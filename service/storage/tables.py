@@ -187,6 +187,7 @@ class JobRow(WorkRow):
     verdict: Mapped[str | None]
     degraded: Mapped[bool] = mapped_column(default=False, server_default=false())
     sqnr_db: Mapped[float | None]
+    loss: Mapped[float | None]
     worst_sqnr_db: Mapped[float | None]
     checked_on: Mapped[dict[str, Any] | None]
     agreement: Mapped[float | None]
