@@ -50,13 +50,9 @@ def candidates(
             rows[argument] = _first_row(arrays, dataset.scratch)
         elif argument.name not in shapes:
             raise _no_shape(argument.name)
-
-    def as_batch(row: Array) -> Array:
-        return row[:1] if row.ndim > 1 else row[None]
-
     in_batches &= any(array.is_iterated for array in stored)
-    readings = [as_batch, lambda row: row[None]][:: 1 if in_batches else -1]
-    for reading in (*readings, lambda row: row):  # the last is for a graph with a fixed batch
+    readings = (_first_of_batch, _as_batch) if in_batches else (_as_batch, _first_of_batch)
+    for reading in (*readings, np.asarray):  # the last is for a graph with a fixed batch
         for whole, missing in ((None, np.float32), (np.float32, np.float32), (None, np.int64)):
             examples = []
             for argument in feeds:
@@ -69,6 +65,14 @@ def candidates(
                     values, axes = np.resize(values, shapes[argument.name]), []
                 examples.append(Example(argument, values, axes))
             yield examples
+
+
+def _as_batch(row: Array) -> Array:
+    return row[None]
+
+
+def _first_of_batch(row: Array) -> Array:
+    return row[:1] if row.ndim > 1 else row[None]
 
 
 def _first_row(arrays: list[StoredArray], scratch: Scratch) -> tuple[Array, list[int]]:
@@ -85,7 +89,7 @@ def _arguments(module: Any, keys: list[str]) -> list[Argument]:
     """Those that may take a tensor. `keys` stand in for the names that * and ** leave open."""
     if schema := getattr(module.forward, "schema", None):  # TorchScript's
         return [Argument(a.name, not a.has_default_value(), False) for a in schema.arguments[1:]]
-    found = []
+    found: list[Argument] = []
     roots = list(dict.fromkeys(key.removeprefix("#0/").partition("/")[0] for key in keys))
     for name, parameter in inspect.signature(module.forward).parameters.items():
         if parameter.kind == parameter.VAR_POSITIONAL and not found:

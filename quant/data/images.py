@@ -123,7 +123,9 @@ def _converted(image: Image, channels: int) -> Image:
 def _pixels(image: Image, channels: int) -> Array:
     if image.mode != "F":
         return np.asarray(image).reshape(image.height, image.width, channels)
-    pixels = np.rint(np.asarray(image)).astype(np.uint16)[..., None].repeat(channels, axis=-1)
+    pixels: Array = (
+        np.rint(np.asarray(image)).astype(np.uint16)[..., None].repeat(channels, axis=-1)
+    )
     pixels[..., 3:] = np.iinfo(np.uint16).max  # opaque
     return pixels
 

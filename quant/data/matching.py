@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from quant.api.errors import InputError
 from quant.api.report import Finding
@@ -11,6 +12,8 @@ from quant.data.arrays import StoredArray
 from quant.data.dataset import LABEL_NAMES, Part, listing, unnumbered
 from quant.data.images import ImageFile
 from quant.data.inputs import Input
+
+Named = TypeVar("Named", bound=Part)
 
 
 @dataclass
@@ -23,7 +26,7 @@ class Match:
     header: list[str] = field(default_factory=list)
 
 
-def named(parts: list[Part], keys: tuple[str, ...]) -> list[Part]:
+def named(parts: list[Named], keys: tuple[str, ...]) -> list[Named]:
     """The parts that the first of `keys` to occur names: as their key, file or folder."""
     for key in keys:
         if found := [part for part in parts if part.name == key]:

@@ -141,7 +141,7 @@ def test_keys_paging_timeout_cancel_and_delete(case, tmp_path):
         case[0].replace("renamed.tflite")
         last = client.start("renamed.tflite")
         assert last.model_name == "renamed.tflite"
-        for job in (last, jobs[0], jobs[0]):
+        for job in (client.cancel(last), jobs[0], jobs[0]):
             client.delete(job)
         assert sum(client.summary().jobs.values()) == 50
         with pytest.raises(fewbits.InputError, match="needs this model"):
