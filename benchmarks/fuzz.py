@@ -26,14 +26,14 @@ with atheris.instrument_imports(include=["quant"]):
     from quant.api.errors import InputError
     from quant.api.recipe import Preprocess, Recipe
     from quant.backends.litert.reader import read
-    from quant.backends.litert.schema import options
     from quant.backends.litert.writer import serialize
     from quant.data import describe, open_samples, synthetic_samples
     from quant.data.findings import data_findings
     from quant.data.metadata import stated_preprocess
     from quant.ir.graph import Model, Op, Signature, Subgraph, Tensor
+    from quant.ir.options import FullyConnected
 
-TARGETS = ("tflite", "arrays", "archives", "images", "csv")
+BACKENDS = ("tflite", "arrays", "archives", "images", "csv")
 MAX_INPUT_BYTES = 12_000
 PIXELS = np.arange(36, dtype=np.uint8).reshape(3, 2, 2, 3)
 
@@ -41,7 +41,7 @@ PIXELS = np.arange(36, dtype=np.uint8).reshape(3, 2, 2, 3)
 def small_model() -> Model:
     x, y = Tensor("x", (1, 2, 2, 3)), Tensor("y", (1, 3))
     weights = Tensor.constant("weights", np.ones((3, 12)))
-    op = Op("FULLY_CONNECTED", [x, weights, None], [y], options("FullyConnected"))
+    op = Op("FULLY_CONNECTED", [x, weights, None], [y], FullyConnected())
     return Model([Subgraph([x], [y], [op])], [Signature("main", 0, {"x": 0}, {"y": 0})])
 
 
@@ -98,7 +98,7 @@ def write_seeds(target: str, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Fuzz a reader with atheris.")
-    parser.add_argument("target", choices=TARGETS)
+    parser.add_argument("target", choices=BACKENDS)
     parser.add_argument("--seconds", type=int, default=60)
     parser.add_argument("--seeds", type=Path, help="a folder of more files to start from")
     parser.add_argument("--out", type=Path, default=Path(tempfile.gettempdir(), "fewbits-fuzz"))

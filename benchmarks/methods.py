@@ -16,7 +16,7 @@ from quant.api.recipe import Recipe
 from quant.data.workload import open_workload
 from quant.evaluate.measure import Reference
 from quant.importers import load
-from quant.passes.canonicalize import clean
+from quant.passes.canonicalize import canonicalize
 from quant.pipeline import HELD_SHARE
 from quant.search.attempts import Attempts
 from quant.search.quantizer import Quantizer
@@ -27,7 +27,7 @@ STEPS = ["rewrites and min/max", "+ ranges", "+ equalization", "+ refitting"]
 
 def sqnr_by_step(case: Case, recipe: Recipe, samples: int) -> list[float]:
     source = load(case.model, recipe).model
-    model = clean(source, recipe, True)[0]
+    model = canonicalize(source, recipe, True)[0]
     workload = open_workload(model, recipe, str(case.calibration), str(case.eval), HELD_SHARE)
     calls = {key: subset.spread(samples) for key, subset in workload.check.items()}
     quantizer = Quantizer(model, recipe, workload.fit, THREADS, Stages(lambda *_: None))

@@ -25,11 +25,11 @@ from benchmarks.tables import print_table, save
 from benchmarks.tools import Recipe, run_command
 from quant.api.recipe import Effort
 from quant.backends.litert.reader import read_file
-from quant.backends.litert.schema import RELU, options
 from quant.backends.litert.writer import write
 from quant.data import synthetic_samples
 from quant.data.spool import spool
 from quant.ir.graph import Model, Op, Subgraph, Tensor
+from quant.ir.options import FullyConnected
 
 IMAGE = (1, 64, 64, 3)
 
@@ -53,7 +53,7 @@ class Bench:
         for index in range(layers):
             values = random.standard_normal((width, x.size), np.float32) * (2 / x.size) ** 0.5
             weights, y = Tensor.constant(f"w{index}", values), Tensor(f"y{index}", (1, width))
-            dense = options("FullyConnected", fusedActivationFunction=RELU)
+            dense = FullyConnected(activation="RELU")
             ops.append(Op("FULLY_CONNECTED", [x, weights, None], [y], dense))
             x = y
         path = self.folder / f"dense_{layers}x{width}.tflite"

@@ -23,7 +23,7 @@ def convolutions() -> Any:
     net = Builder()
     x = net.input([1, 48, 48, 3])
     for _ in range(6):
-        x = net.conv(x, 48, activation=1)
+        x = net.conv(x, 48, activation="RELU")
     return net.model(net.dense(net.mean(x, [1, 2]), 10))
 
 

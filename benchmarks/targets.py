@@ -24,13 +24,13 @@ from quant.api.errors import FewbitsError
 from quant.api.recipe import parse_recipe
 from quant.api.report import Report
 from quant.api.requests import Quantize
-from quant.backends import TARGETS
 from quant.backends.litert.reader import read_file
+from quant.backends.registry import BACKENDS
 from quant.check.devices import judge_unseen, table_refusals
 from quant.data import synthetic_samples
 from quant.engine import handle
 
-DEVICES = [name for name, target in TARGETS.items() if target.is_device]
+DEVICES = [name for name, target in BACKENDS.items() if target.is_device]
 SMALL_CASES = ["resnet8", "vww_96", "kws", "wakeword"]
 MADE_SAMPLES = 64
 
@@ -82,7 +82,7 @@ def model_rows(options: argparse.Namespace, folder: Path) -> Iterator[list[objec
 
 def op_rows(options: argparse.Namespace, folder: Path) -> Iterator[list[object]]:
     for path, name in product(sorted(options.path.glob("*.tflite")), options.target or DEVICES):
-        model, target = read_file(path), TARGETS[name]
+        model, target = read_file(path), BACKENDS[name]
         verdicts = [
             not table_refusals(model, target),
             judge_unseen(path, model, target).fit.accepted,

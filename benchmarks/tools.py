@@ -22,6 +22,7 @@ from benchmarks.processes import FEWBITS, Cost, Failure, run, watching
 from quant.backends.litert.reader import read_file
 from quant.backends.litert.writer import serialize
 from quant.ir.graph import Signature
+from quant.ir.weights import Weight
 
 DEGRADED = 3  # the exit status when a file is written but its verdict is not ok
 _LIBRARY_SCRIPT = """
@@ -51,7 +52,7 @@ def _copy_for_peers(case: Case, keys: list[str]) -> Path:
     if model.signatures and not halves:
         return case.model
     for op in halves:
-        op.output.data = op.input(0).values.astype(np.float32)
+        op.output.weight = Weight(op.input(0).values.astype(np.float32))
         graph.ops.remove(op)
     inputs = {key: place for place, key in enumerate(keys)}
     outputs = {tensor.name: place for place, tensor in enumerate(graph.outputs)}

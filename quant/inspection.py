@@ -12,9 +12,10 @@ from quant.api.errors import InputError
 from quant.api.recipe import Recipe
 from quant.api.report import Comparison, Finding, Layer, ModelSummary, Size, TargetFit
 from quant.api.requests import Compare, InspectModel, Progress
-from quant.backends import TARGETS, Target
+from quant.backends.backend import Backend
 from quant.backends.litert.reader import read_file
 from quant.backends.litert.runtime import RunError
+from quant.backends.registry import BACKENDS
 from quant.check.contract import violations
 from quant.data.workload import Calls, open_workload
 from quant.evaluate.diagnosis import diagnose
@@ -41,13 +42,15 @@ def inspect_model(request: InspectModel) -> ModelSummary:
     model = read_file(path) if source.format == "tflite" else source.model
     inputs, outputs = ports(model)
     weights = {
-        id(t.data): t.size
+        t.weight: t.size
         for t in model.tensors()
         if t.is_constant and _is_real(t.dtype, bool(t.grid))
     }
     files = [path] if path.is_file() else [file for file in path.rglob("*") if file.is_file()]
     file = path if source.format == "tflite" else None
-    fit, noted = _target_fit(file, model, TARGETS[request.target]) if request.target else (None, [])
+    fit, noted = (
+        _target_fit(file, model, BACKENDS[request.target]) if request.target else (None, [])
+    )
     return ModelSummary(
         format=source.format,
         bytes=sum(file.stat().st_size for file in files),
@@ -63,7 +66,9 @@ def inspect_model(request: InspectModel) -> ModelSummary:
     )
 
 
-def _target_fit(file: Path | None, model: Model, target: Target) -> tuple[TargetFit, list[Finding]]:
+def _target_fit(
+    file: Path | None, model: Model, target: Backend
+) -> tuple[TargetFit, list[Finding]]:
     if not target.is_device:
         refusals = violations(model)
         return TargetFit(target=target.name, accepted=not refusals, refusals=refusals), []
@@ -135,7 +140,7 @@ def _diagnosis(
         input_lattices(model, calls),
         measured,
         refitted=False,
-        target=TARGETS["litert"],
+        target=BACKENDS["litert"],
     )
     return layers, [*findings, *mask_constants(extremes, visible, plan.grids())]
 

@@ -30,7 +30,7 @@ from quant.evaluate.tables import fake_quant_rows, tensor_rows
 from quant.evaluate.verdict import comparison
 from quant.importers import load
 from quant.ir.graph import Model, Source
-from quant.passes.canonicalize import clean
+from quant.passes.canonicalize import canonicalize
 from quant.plan.precision import check_overrides
 from quant.plan.resolve import is_integer, resolve
 from quant.search import search
@@ -55,7 +55,7 @@ def quantize(request: Quantize, progress: Progress) -> Report:
                 "that it was made from; `fewbits compare` measures this one against that.",
             )
     with stages("clean"):
-        model, findings = clean(source.model, request.recipe, request.data is not None)
+        model, findings = canonicalize(source.model, request.recipe, request.data is not None)
         recipe = resolve(request.recipe, model, has_data=request.data is not None)
         check_overrides(model, recipe)
     if recipe.goal and recipe.effort == "fast":  # a search needs what `balanced` measures

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from quant.backends.litert.schema import SAME, options
 from quant.backends.litert.writer import serialize
 from quant.ir.graph import Model, Op, Signature, Subgraph, Tensor
+from quant.ir.options import Arithmetic, FullyConnected, Reducer, Softmax
+from quant.ops.registry import OPS
+from quant.ops.roles import result_shapes
 
 
 def tensor_of(name, shape, dtype="float32"):
@@ -29,55 +31,52 @@ class Builder:
         return self.constant(self.random.normal(0, spread, shape))
 
     def op(self, kind, inputs, shape=None, opts=None, dtype="float32", name=None):
-        """Lists among the inputs become int32 constants."""
+        """Lists among the inputs become int32 constants. With no shape, the op's rule gives it."""
         inputs = [self.constant(x, "int32") if isinstance(x, list | int) else x for x in inputs]
-        shape = inputs[0].open_shape or inputs[0].shape if shape is None else shape
+        if shape is None:
+            shapes = result_shapes(Op(kind, inputs, [inputs[0]], opts))
+            shape = shapes[0] if shapes else inputs[0].open_shape or inputs[0].shape
         output = tensor_of(name or f"{kind.lower()}{len(self.ops)}", shape, dtype)
         self.ops.append(
             Op(kind, inputs, [output], opts, version=2 if kind == "BROADCAST_TO" else 1)
         )
         return output
 
-    def conv(self, x, channels, size=3, stride=1, activation=0, weights=None, name=None):
+    def conv(self, x, channels, size=3, stride=1, activation="NONE", weights=None, name=None):
         depth = x.shape[3]
         spread = (size * size * depth) ** -0.5
         weights = weights or self.weights(channels, size, size, depth, spread=spread)
-        return self._window("CONV_2D", "Conv2D", x, weights, channels, stride, activation, name)
+        return self._window("CONV_2D", x, weights, channels, stride, activation, name)
 
-    def depthwise(self, x, size=3, stride=1, activation=0, name=None):
+    def depthwise(self, x, size=3, stride=1, activation="NONE", name=None):
         weights = self.weights(1, size, size, x.shape[3], spread=1 / size)
-        kind, table = "DEPTHWISE_CONV_2D", "DepthwiseConv2D"
-        output = self._window(kind, table, x, weights, x.shape[3], stride, activation, name)
-        self.ops[-1].options.depthMultiplier = 1
-        return output
+        return self._window("DEPTHWISE_CONV_2D", x, weights, x.shape[3], stride, activation, name)
 
-    def _window(self, kind, table, x, weights, channels, stride, activation, name):
-        opts = options(table, padding=SAME, strideH=stride, strideW=stride)
-        opts.fusedActivationFunction = activation
+    def _window(self, kind, x, weights, channels, stride, activation, name):
+        opts = OPS[kind].options(stride_h=stride, stride_w=stride, activation=activation)
         shape = (x.shape[0], -(-x.shape[1] // stride), -(-x.shape[2] // stride), channels)
         bias = self.weights(channels, spread=0.1)
         return self.op(kind, [x, weights, bias], shape, opts, name=name)
 
-    def dense(self, x, units, activation=0, weights=None, name=None):
+    def dense(self, x, units, activation="NONE", weights=None, name=None):
         weights = weights or self.weights(units, x.shape[-1], spread=x.shape[-1] ** -0.5)
-        opts = options("FullyConnected", fusedActivationFunction=activation)
-        opts.keepNumDims = len(x.shape) > 2
+        opts = FullyConnected(activation=activation, keep_num_dims=len(x.shape) > 2)
         inputs = [x, weights, self.weights(units, spread=0.1)]
         return self.op("FULLY_CONNECTED", inputs, (*x.shape[:-1], units), opts, name=name)
 
-    def binary(self, kind, a, b, activation=0):
-        opts = options(kind.title(), fusedActivationFunction=activation)
+    def binary(self, kind, a, b, activation="NONE"):
+        opts = Arithmetic(activation=activation)
         return self.op(kind, [a, b], np.broadcast_shapes(a.shape, b.shape), opts)
 
     def mean(self, x, axes, keep=False):
         shape = np.zeros(x.shape).mean(tuple(axes), keepdims=keep).shape
-        return self.op("MEAN", [x, list(axes)], shape, options("Reducer", keepDims=keep))
+        return self.op("MEAN", [x, list(axes)], shape, Reducer(keep_dims=keep))
 
     def reshape(self, x, shape):
         return self.op("RESHAPE", [x, list(shape)], shape)
 
     def softmax(self, x):
-        return self.op("SOFTMAX", [x], opts=options("Softmax", beta=1.0))
+        return self.op("SOFTMAX", [x], opts=Softmax(beta=1.0))
 
     def model(self, *outputs):
         def positions(tensors):
@@ -90,8 +89,8 @@ class Builder:
 def small_classifier(seed=0):
     """Takes x of [1, 12, 12, 3] and gives logits of [1, 5]."""
     net = Builder(seed)
-    x = net.conv(net.input([1, 12, 12, 3]), 8, stride=2, activation=1)
-    x = net.conv(net.depthwise(x, activation=3), 16, size=1, activation=1)
+    x = net.conv(net.input([1, 12, 12, 3]), 8, stride=2, activation="RELU")
+    x = net.conv(net.depthwise(x, activation="RELU6"), 16, size=1, activation="RELU")
     return net.model(net.dense(net.mean(x, [1, 2]), 5, name="logits"))
 
 

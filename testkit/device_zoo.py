@@ -2,10 +2,35 @@
 
 import numpy as np
 
-from quant.backends.litert.schema import SAME, VALID, options
 from quant.ir.graph import Op, Tensor
 from quant.ir.grid import Grid
-from quant.ops.roles import RULES, constant_filter
+from quant.ir.options import (
+    Arithmetic,
+    BatchMatMul,
+    Blocks,
+    Concatenation,
+    Conv2D,
+    Cumsum,
+    DepthwiseConv2D,
+    FullyConnected,
+    Fused,
+    Gather,
+    Gelu,
+    IndexType,
+    LeakyRelu,
+    MirrorPad,
+    Pack,
+    Pool2D,
+    Reducer,
+    Resize,
+    Softmax,
+    Split,
+    Squeeze,
+    StridedSlice,
+    Unpack,
+)
+from quant.ir.weights import Weight
+from quant.ops.roles import constant_filter, integer_kernel, scale_rule
 from testkit.builder import Builder
 
 IMAGE = (1, 6, 6, 4)
@@ -47,7 +72,9 @@ def retyped(model, dtype):
     def store(tensor, dtype, grid):
         tensor.dtype, tensor.grid = dtype, grid
         if tensor.is_constant:
-            tensor.data = grid.encode(tensor.data) if grid else tensor.data.astype(dtype)
+            tensor.weight = Weight(
+                grid.encode(tensor.values) if grid else tensor.values.astype(dtype)
+            )
 
     step = 2.0**-12 if dtype == "int16" else 2.0**-5
     grid = Grid.full(dtype, step, 128 * (dtype == "uint8")) if dtype in QUANTIZED else None
@@ -62,11 +89,11 @@ def retyped(model, dtype):
         if tensor.is_float:
             store(tensor, dtype, grid)
     for op in model.ops():
-        if grid and op.kind in RULES and RULES[op.kind].output:
-            fixed = RULES[op.kind].output_grid("int16" if dtype == "int16" else "int8")
+        if grid and scale_rule(op) == "fixed":
+            fixed = integer_kernel(op).output_grid("int16" if dtype == "int16" else "int8")
             op.output.grid = Grid.full(dtype, fixed.step, fixed.zero + grid.zero)
         if op.kind in ("ADD", "SUB"):
-            op.options.potScaleInt16 = False
+            op.options = Arithmetic(pot_scale_int16=False)
     return model
 
 
@@ -79,63 +106,62 @@ def simple(net, kind, shape=IMAGE, constants=(), result=None, opts=None, role="x
 
 
 def binary(net, kind, left=IMAGE, right=IMAGE, types=("float32", "float32")):
-    opts = options(kind.title()) if kind in ("ADD", "SUB", "MUL", "DIV") else None
+    opts = Arithmetic() if kind in ("ADD", "SUB", "MUL", "DIV") else None
     role = "positive" if kind in ("DIV", "POW") else "x"
     inputs = [live(net, shape, role, types[0]) for shape in (left, right)]
     return net.op(kind, inputs, np.broadcast_shapes(left, right), opts, types[1])
 
 
 def window(net, kind, size, stride, padding, dilation=1, side=12, groups=1, batch=1, multiplier=1):
-    reach = (size - 1) * dilation + 1 if padding == VALID else 1
+    reach = (size - 1) * dilation + 1 if padding == "VALID" else 1
     shape = (batch, *[(side - reach) // stride + 1] * 2, 4 * multiplier)
-    common = {"padding": padding, "strideH": stride, "strideW": stride}
+    common = {"padding": padding, "stride_h": stride, "stride_w": stride}
     x = live(net, (batch, side, side, 4))
     if "POOL" in kind:
-        opts = options("Pool2D", filterHeight=size, filterWidth=size, **common)
+        opts = Pool2D(filter_height=size, filter_width=size, **common)
         return net.op(kind, [x], shape, opts)
-    common |= {"dilationHFactor": dilation, "dilationWFactor": dilation}
+    common |= {"dilation_h": dilation, "dilation_w": dilation}
     if kind == "CONV_2D":
-        weights, opts = net.weights(4, size, size, 4 // groups), options("Conv2D", **common)
+        weights, opts = net.weights(4, size, size, 4 // groups), Conv2D(**common)
     else:
         weights = net.weights(1, size, size, shape[3])
-        opts = options("DepthwiseConv2D", depthMultiplier=multiplier, **common)
+        opts = DepthwiseConv2D(depth_multiplier=multiplier, **common)
     return net.op(kind, [x, weights, net.weights(shape[3])], shape, opts)
 
 
 def padded_conv(net):
     x = pad(net, "PAD", [[0, 0], [3, 3], [3, 3], [0, 0]])
-    opts = options("Conv2D", padding=VALID, strideH=4, strideW=4)
+    opts = Conv2D(padding="VALID", stride_h=4, stride_w=4)
     return net.op("CONV_2D", [x, net.weights(4, 4, 4, 4), net.weights(4)], (1, 3, 3, 4), opts)
 
 
-def transposed_conv(net, stride, padding=SAME, size=4):
-    side = 4 * stride + (size - stride if padding == VALID else 0)
+def transposed_conv(net, stride, padding="SAME", size=4):
+    side = 4 * stride + (size - stride if padding == "VALID" else 0)
     shape = (1, side, side, 3)
     inputs = [list(shape), net.weights(3, size, size, 4), live(net, (1, 4, 4, 4)), net.weights(3)]
-    opts = options("TransposeConv", padding=padding, strideH=stride, strideW=stride)
+    opts = Conv2D(padding=padding, stride_h=stride, stride_w=stride)
     return net.op("TRANSPOSE_CONV", inputs, shape, opts)
 
 
 def product(net, left, right, constant=False, adjoint=False):
     second = net.weights(*right) if constant else live(net, right)
     shape = (np.zeros(left) @ (np.zeros(right).mT if adjoint else np.zeros(right))).shape
-    opts = options("BatchMatMul", adjY=adjoint)
+    opts = BatchMatMul(adj_y=adjoint)
     return net.op("BATCH_MATMUL", [live(net, left), second], shape, opts)
 
 
 def dense_of_two(net):
     inputs = [live(net, (3, 8)), live(net, (5, 8)), None]
-    return net.op("FULLY_CONNECTED", inputs, (3, 5), options("FullyConnected"))
+    return net.op("FULLY_CONNECTED", inputs, (3, 5), FullyConnected())
 
 
 def reduce(net, kind, shape, axes, keep=False):
     result = np.zeros(shape).sum(tuple(axes), keepdims=keep).shape
-    return simple(net, kind, shape, [list(axes)], result, options("Reducer", keepDims=keep))
+    return simple(net, kind, shape, [list(axes)], result, Reducer(keep_dims=keep))
 
 
 def resize(net, kind, size, corners=False, centres=False):
-    table = "ResizeBilinear" if kind == "RESIZE_BILINEAR" else "ResizeNearestNeighbor"
-    opts = options(table, alignCorners=corners, halfPixelCenters=centres)
+    opts = Resize(align_corners=corners, half_pixel_centers=centres)
     return simple(net, kind, (1, 4, 4, 2), [list(size)], (1, *size, 2), opts)
 
 
@@ -144,7 +170,7 @@ def strided(net, strides, shape=IMAGE):
     end = [size if stride > 0 else 0 for stride, size in zip(strides, shape, strict=True)]
     result = np.zeros(shape)[tuple(map(slice, begin, end, strides))].shape
     constants = [begin, end, list(strides)]
-    return simple(net, "STRIDED_SLICE", shape, constants, result, options("StridedSlice"))
+    return simple(net, "STRIDED_SLICE", shape, constants, result, StridedSlice())
 
 
 def transpose(net, shape, order):
@@ -154,7 +180,7 @@ def transpose(net, shape, order):
 def pad(net, kind, amounts, shape=IMAGE):
     result = [size + sum(pair) for size, pair in zip(shape, amounts, strict=True)]
     constants = [amounts, net.constant(-1.0)] if kind == "PADV2" else [amounts]
-    opts = options("MirrorPad") if kind == "MIRROR_PAD" else None
+    opts = MirrorPad() if kind == "MIRROR_PAD" else None
     return simple(net, kind, shape, constants, result, opts)
 
 
@@ -162,19 +188,18 @@ def join(net, kind, count, shape=(2, 3)):
     x = [live(net, shape) for _ in range(2)]
     inputs = [x[index % 2] for index in range(count)]
     if kind == "PACK":
-        return net.op(kind, inputs, (count, *shape), options("Pack", valuesCount=count))
-    opts = options("Concatenation") if kind == "CONCATENATION" else None
+        return net.op(kind, inputs, (count, *shape), Pack(values_count=count))
+    opts = Concatenation() if kind == "CONCATENATION" else None
     return net.op(kind, inputs, (count * shape[0], *shape[1:]) if opts else shape, opts)
 
 
 def split(net, kind):
     x, axis = live(net, (2, 6)), net.constant(0, "int32")
     inputs, shape, opts = {
-        "SPLIT": ([axis, x], (1, 6), options("Split", numSplits=2)),
-        "SPLIT_V": ([x, net.constant([1, 1], "int32"), axis], (1, 6), options("SplitV")),
-        "UNPACK": ([x], (6,), options("Unpack", num=2)),
+        "SPLIT": ([axis, x], (1, 6), Split(num_splits=2)),
+        "SPLIT_V": ([x, net.constant([1, 1], "int32"), axis], (1, 6), Split(num_splits=2)),
+        "UNPACK": ([x], (6,), Unpack(num=2)),
     }[kind]
-    opts.numSplits = 2
     outputs = [Tensor(f"part{len(net.ops)}_{index}", shape) for index in range(2)]
     net.ops.append(Op(kind, inputs, outputs, opts))
     return outputs
@@ -184,7 +209,7 @@ def gather(net, axis, ids=None):
     shape = [4, 5, 6]
     x, picked = live(net, shape), ids or live(net, (3,), dtype="int32")
     shape[axis] = 3
-    return net.op("GATHER", [x, picked], shape, options("Gather", axis=axis))
+    return net.op("GATHER", [x, picked], shape, Gather(axis=axis))
 
 
 def table(net, kind, ids, result):
@@ -198,7 +223,7 @@ def select(net, kind, dtype="float32"):
 
 
 def index_of(net, kind, shape, axis):
-    opts = options(kind.title().replace("_", ""), outputType=2)
+    opts = IndexType()
     return simple(net, kind, shape, [axis], np.zeros(shape).sum(axis).shape, opts, dtype="int32")
 
 
@@ -214,10 +239,10 @@ for kind in (
 for kind in ("LOG", "SQRT", "RSQRT"):
     case(kind, simple, kind, role="positive")
 for kind, opts in {
-    "GELU": options("Gelu"),
-    "LEAKY_RELU": options("LeakyRelu", alpha=0.2),
-    "SOFTMAX": options("Softmax", beta=1.0),
-    "L2_NORMALIZATION": options("L2Norm"),
+    "GELU": Gelu(),
+    "LEAKY_RELU": LeakyRelu(alpha=0.2),
+    "SOFTMAX": Softmax(beta=1.0),
+    "L2_NORMALIZATION": Fused(),
 }.items():
     case(kind, simple, kind, opts=opts)
 case("PRELU", lambda net: simple(net, "PRELU", constants=[net.weights(1, 1, 4)]))
@@ -240,20 +265,20 @@ for types in (("int32", "float32"), ("bool", "float32"), ("bool", "int32"), ("in
     case("CAST {} {}".format(*types), cast, *types)
 
 for kind in ("CONV_2D", "DEPTHWISE_CONV_2D", "AVERAGE_POOL_2D", "MAX_POOL_2D"):
-    case(kind, window, kind, 3, 2, SAME)
-    case(f"{kind} batch", window, kind, 3, 1, SAME, batch=2)
-    case(f"{kind} stride 4 valid", window, kind, 4, 4, VALID)
-    case(f"{kind} stride 4 same", window, kind, 5, 4, SAME)
-    case(f"{kind} stride 4 unpadded", window, kind, 4, 4, SAME)
-    case(f"{kind} 9x9", window, kind, 9, 1, SAME)
-    case(f"{kind} global", window, kind, 12, 12, VALID)
+    case(kind, window, kind, 3, 2, "SAME")
+    case(f"{kind} batch", window, kind, 3, 1, "SAME", batch=2)
+    case(f"{kind} stride 4 valid", window, kind, 4, 4, "VALID")
+    case(f"{kind} stride 4 same", window, kind, 5, 4, "SAME")
+    case(f"{kind} stride 4 unpadded", window, kind, 4, 4, "SAME")
+    case(f"{kind} 9x9", window, kind, 9, 1, "SAME")
+    case(f"{kind} global", window, kind, 12, 12, "VALID")
 for kind in ("CONV_2D", "DEPTHWISE_CONV_2D"):
-    case(f"{kind} dilated", window, kind, 3, 1, SAME, dilation=3)
-case("CONV_2D grouped", window, "CONV_2D", 3, 1, SAME, groups=2)
-case("DEPTHWISE_CONV_2D multiplier", window, "DEPTHWISE_CONV_2D", 3, 1, SAME, multiplier=2)
+    case(f"{kind} dilated", window, kind, 3, 1, "SAME", dilation=3)
+case("CONV_2D grouped", window, "CONV_2D", 3, 1, "SAME", groups=2)
+case("DEPTHWISE_CONV_2D multiplier", window, "DEPTHWISE_CONV_2D", 3, 1, "SAME", multiplier=2)
 for stride in (1, 2, 3):
     case(f"TRANSPOSE_CONV stride {stride}", transposed_conv, stride)
-    case(f"TRANSPOSE_CONV stride {stride} valid", transposed_conv, stride, VALID)
+    case(f"TRANSPOSE_CONV stride {stride} valid", transposed_conv, stride, "VALID")
 case("FULLY_CONNECTED", lambda net: net.dense(live(net, (1, 16)), 6))
 case("FULLY_CONNECTED rank 3", lambda net: net.dense(live(net, (2, 3, 7)), 5))
 case("FULLY_CONNECTED live", dense_of_two)
@@ -288,16 +313,16 @@ for kind in ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"):
         case(f"{kind} {size} corners", resize, kind, size, corners=True)
 
 case("RESHAPE", simple, "RESHAPE", IMAGE, [[6, 24]], (6, 24))
-case("SQUEEZE", simple, "SQUEEZE", IMAGE, [], IMAGE[1:], options("Squeeze", squeezeDims=[0]))
+case("SQUEEZE", simple, "SQUEEZE", IMAGE, [], IMAGE[1:], Squeeze(squeeze_dims=[0]))
 case("EXPAND_DIMS", simple, "EXPAND_DIMS", (3, 4), [0], (1, 3, 4))
 case("SLICE", simple, "SLICE", IMAGE, [[0, 1, 2, 1], [1, 3, 3, 2]], (1, 3, 3, 2))
 case("TILE", simple, "TILE", IMAGE, [[1, 2, 1, 3]], (1, 12, 6, 12))
 case("BROADCAST_TO", simple, "BROADCAST_TO", (3, 1), [[2, 3, 4]], (2, 3, 4))
-case("CUMSUM", simple, "CUMSUM", (3, 5), [1], opts=options("Cumsum"))
+case("CUMSUM", simple, "CUMSUM", (3, 5), [1], opts=Cumsum())
 for axis in (1, 3):
     case(f"REVERSE_V2 {axis}", simple, "REVERSE_V2", IMAGE, [[axis]])
 for kind, shape in (("SPACE_TO_DEPTH", (1, 3, 3, 16)), ("DEPTH_TO_SPACE", (1, 12, 12, 1))):
-    case(kind, simple, kind, IMAGE, [], shape, options(kind.title().replace("_", ""), blockSize=2))
+    case(kind, simple, kind, IMAGE, [], shape, Blocks(block_size=2))
 blocks = [[2, 2], [[0, 0], [0, 0]]]
 case("SPACE_TO_BATCH_ND", simple, "SPACE_TO_BATCH_ND", IMAGE, blocks, (4, 3, 3, 4))
 case("BATCH_TO_SPACE_ND", simple, "BATCH_TO_SPACE_ND", (4, 3, 3, 4), blocks, IMAGE)
@@ -331,17 +356,17 @@ case("SLICE rank 6", simple, "SLICE", (2,) * 6, [[0] * 6, [1, 2] * 3], (1, 2) * 
 case("STRIDED_SLICE rank 5", strided, (1, 1, 2, 1, 1), (2, 2, 4, 2, 2))
 case("STRIDED_SLICE batch", strided, (2, 1, 1, 1), (4, 2, 2, 2))
 case("STRIDED_SLICE rank 6", strided, (1, 1, 1, 2, 1, 1), (2, 2, 2, 4, 2, 2))
-case("SOFTMAX wide", simple, "SOFTMAX", (1, 257, 256, 2), opts=options("Softmax", beta=1.0))
-case("SOFTMAX rows", simple, "SOFTMAX", (2, 3, 4, 5, 6), opts=options("Softmax", beta=1.0))
-case("MAX_POOL_2D 257", window, "MAX_POOL_2D", 257, 1, VALID, side=257)
-case("AVERAGE_POOL_2D 257", window, "AVERAGE_POOL_2D", 257, 1, VALID, side=257)
-case("CONV_2D stride 4 dilated", window, "CONV_2D", 3, 4, VALID, dilation=2)
+case("SOFTMAX wide", simple, "SOFTMAX", (1, 257, 256, 2), opts=Softmax(beta=1.0))
+case("SOFTMAX rows", simple, "SOFTMAX", (2, 3, 4, 5, 6), opts=Softmax(beta=1.0))
+case("MAX_POOL_2D 257", window, "MAX_POOL_2D", 257, 1, "VALID", side=257)
+case("AVERAGE_POOL_2D 257", window, "AVERAGE_POOL_2D", 257, 1, "VALID", side=257)
+case("CONV_2D stride 4 dilated", window, "CONV_2D", 3, 4, "VALID", dilation=2)
 case("FULLY_CONNECTED 70000", lambda net: net.dense(live(net, (1, 70_000)), 2))
 case("CONV_2D stride 4 after PAD", padded_conv)
 case("ADD long", binary, "ADD", (1, 70_000), (1, 70_000))
 case("MUL rank 7", binary, "MUL", (2, 1) * 3 + (2,), (1, 2) * 3 + (2,))
 case("ADD rank 6", binary, "ADD", (2, 1) * 3, (1, 2) * 3)
 case("TRANSPOSE long", transpose, (2, 300, 300, 2), (3, 1, 0, 2))
-case("TRANSPOSE_CONV narrow", transposed_conv, 2, VALID, 1)
+case("TRANSPOSE_CONV narrow", transposed_conv, 2, "VALID", 1)
 case("PRELU rank 2", lambda net: simple(net, "PRELU", (2, 8), [net.weights(8)]))
 case("SUM long", reduce, "SUM", (1, 70_000), (1,))

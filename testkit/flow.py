@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from quant.backends.litert.schema import options
 from quant.ir.graph import Op, Subgraph, Tensor
+from quant.ir.options import Arithmetic, Composite, Concatenation, Gather, Recurrent, VarHandle
 from testkit.builder import Builder
 
 
@@ -17,23 +17,22 @@ class FlowBuilder(Builder):
     def subgraph(self, build, values):
         """Add the subgraph that `build(net, *inputs)` makes, and return its index and outputs."""
         net = FlowBuilder(int(self.random.integers(1 << 30)), self.callees)
-        inputs = [replace(t, name=f"carried{i}", data=None) for i, t in enumerate(values)]
+        inputs = [replace(t, name=f"carried{i}", weight=None) for i, t in enumerate(values)]
         outputs = list(build(net, *inputs))
         self.callees.append(Subgraph(inputs, outputs, net.ops, f"callee{len(self.callees)}"))
         return len(self.callees), outputs
 
-    def _call(self, kind, inputs, like, opts):
+    def _call(self, kind, inputs, like, callees, opts=None):
         outputs = [
-            replace(t, name=f"{kind.lower()}{len(self.ops)}_{i}", data=None)
+            replace(t, name=f"{kind.lower()}{len(self.ops)}_{i}", weight=None)
             for i, t in enumerate(like)
         ]
-        self.ops.append(Op(kind, list(inputs), outputs, opts))
+        self.ops.append(Op(kind, list(inputs), outputs, opts, callees=callees))
         return outputs
 
     def loop(self, condition, body, *values):
-        opts = options("While", condSubgraphIndex=self.subgraph(condition, values)[0])
-        opts.bodySubgraphIndex = self.subgraph(body, values)[0]
-        return self._call("WHILE", values, values, opts)
+        callees = self.subgraph(condition, values)[0], self.subgraph(body, values)[0]
+        return self._call("WHILE", values, values, callees)
 
     def repeat(self, count, body, *values):
         """`body(net, step, *values)`, a number of times that is an int or a tensor."""
@@ -47,22 +46,20 @@ class FlowBuilder(Builder):
         )[2:]
 
     def next(self, step):
-        return self.op("ADD", [step, 1], opts=options("Add"), dtype="int32")
+        return self.op("ADD", [step, 1], opts=Arithmetic(), dtype="int32")
 
     def branch(self, test, then, otherwise, *values):
         index, outputs = self.subgraph(then, values)
-        opts = options("If", thenSubgraphIndex=index)
-        opts.elseSubgraphIndex = self.subgraph(otherwise, values)[0]
-        return self._call("IF", [test, *values], outputs, opts)
+        callees = index, self.subgraph(otherwise, values)[0]
+        return self._call("IF", [test, *values], outputs, callees)
 
     def composite(self, build, *values):
         index, outputs = self.subgraph(build, values)
-        opts = options("StableHLOComposite", name="test.block", decompositionSubgraphIndex=index)
-        opts.compositeAttributes = np.frombuffer(b"\0\0\1\0\0\x24\1", np.uint8)
-        return self._call("STABLEHLO_COMPOSITE", values, outputs, opts)
+        opts = Composite(name="test.block", composite_attributes=b"\0\0\1\0\0\x24\1")
+        return self._call("STABLEHLO_COMPOSITE", values, outputs, (index,), opts)
 
     def handle(self, name):
-        opts = options("VarHandle", container="", sharedName=name)
+        opts = VarHandle(container="", shared_name=name)
         return self.op("VAR_HANDLE", [], (), opts, "resource")
 
     def assign(self, handle, value):
@@ -74,15 +71,15 @@ class FlowBuilder(Builder):
                 net.assign(net.handle(name), net.constant(values))
             return []
 
-        opts = options("CallOnce", initSubgraphIndex=self.subgraph(assign_all, [])[0])
-        self.ops.append(Op("CALL_ONCE", [], [], opts))
+        callees = (self.subgraph(assign_all, [])[0],)
+        self.ops.append(Op("CALL_ONCE", [], [], callees=callees))
 
     def set_row(self, rows, step, value, in_place=False):
         """A tensor list's update, in either of the converter's two forms."""
 
         def place(first, rest):
             inputs = [self.op("RESHAPE", [first, [1]], (1,), dtype="int32"), rest]
-            return self.op("CONCATENATION", inputs, (3,), options("Concatenation"), "int32")
+            return self.op("CONCATENATION", inputs, (3,), Concatenation(), "int32")
 
         row = self.reshape(value, (1, *value.shape))
         if in_place:
@@ -90,7 +87,7 @@ class FlowBuilder(Builder):
         before = self.op("SLICE", [rows, [0, 0, 0], place(step, [-1, -1])], (-1, -1, -1))
         start = place(self.next(step), [0, 0])
         after = self.op("SLICE", [rows, start, [-1, -1, -1]], (-1, *value.shape))
-        return self.op("CONCATENATION", [before, row, after], rows.shape, options("Concatenation"))
+        return self.op("CONCATENATION", [before, row, after], rows.shape, Concatenation())
 
     def model(self, *outputs):
         model = super().model(*outputs)
@@ -102,7 +99,7 @@ def recurrent_layer(net, steps, count=None, units=8, in_place=False):
     """A plain RNN over the first axis. Its recurrent weights are passed in, as Keras may do."""
 
     def body(net, step, steps, weights, rows, state):
-        row = net.op("GATHER", [steps, step], steps.shape[1:], options("Gather"))
+        row = net.op("GATHER", [steps, step], steps.shape[1:], Gather())
         total = net.binary(
             "ADD",
             net.dense(row, units, name="project"),
@@ -146,16 +143,8 @@ def fused_layer(kind, batch=1, count=5, major=False, coupled=False, extras=False
     if lstm:
         inputs += [state(size) for _ in range(1 + both) for size in (hidden, cells)]
     inputs += [None] * {(True, True): 9, (True, False): 3, (False, True): 4}.get((both, lstm), 0)
-    table = {
-        (True, True): "BidirectionalSequenceLSTM",
-        (True, False): "BidirectionalSequenceRNN",
-        (False, True): "UnidirectionalSequenceLSTM",
-    }.get((both, lstm), "SequenceRNN")
-    opts = options(table, fusedActivationFunction=4, timeMajor=major)
-    if extras:
-        opts.cellClip, opts.projClip = 0.8, 1.5
-    if merged:
-        opts.mergeOutputs = True
+    clips = {"cell_clip": 0.8, "proj_clip": 1.5} if extras else {}
+    opts = Recurrent(activation="TANH", time_major=major, merge_outputs=merged, **clips)
     outputs = [net.op(kind, inputs, (*lead, hidden * (1 + merged)), opts)]
     if both and not merged:
         outputs.append(Tensor("backward", outputs[0].shape))

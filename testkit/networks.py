@@ -3,8 +3,11 @@
 import numpy as np
 
 from quant.backends.litert.runtime import running
-from quant.backends.litert.schema import RELU, VALID, options
+from quant.ir.options import BatchMatMul, Concatenation, Pool2D
 from testkit.builder import Builder
+
+RECTIFIERS = ["NONE", "RELU", "RELU6"]
+CLAMPS = ["NONE", "RELU", "RELU_N1_TO_1", "RELU6"]
 
 
 def float_outputs(model, inputs):
@@ -15,8 +18,8 @@ def float_outputs(model, inputs):
 def _skew(net, gains):
     """Scale the last filter's output channels."""
     weights, bias = net.ops[-1].inputs[1:]
-    weights.data = weights.data * gains.reshape(-1, *[1] * (weights.data.ndim - 1))
-    bias.data = bias.data * gains
+    weights.values[:] *= gains.reshape(-1, *[1] * (weights.values.ndim - 1))
+    bias.values[:] *= gains
 
 
 def dominant_channel_net(seed=0, ratio=300.0, activation="RELU"):
@@ -26,8 +29,8 @@ def dominant_channel_net(seed=0, ratio=300.0, activation="RELU"):
     gains[3] = ratio
     x = net.conv(net.input([1, 10, 10, 3]), 8, name="wide")
     _skew(net, gains)
-    x = net.depthwise(net.op(activation, [x], name="activated"), activation=RELU)
-    net.ops[-1].inputs[1].data = net.ops[-1].inputs[1].data / gains
+    x = net.depthwise(net.op(activation, [x], name="activated"), activation="RELU")
+    net.ops[-1].inputs[1].values[:] /= gains
     return net.model(net.conv(x, 6, size=1, name="out"))
 
 
@@ -35,7 +38,9 @@ def deep_dense_net(seed=0, width=64, depth=4):
     net = Builder(seed)
     x = net.input([1, 16, width])
     for index in range(depth):
-        x = net.dense(x, width, activation=RELU if index < depth - 1 else 0, name=f"dense[{index}]")
+        x = net.dense(
+            x, width, activation="RELU" if index < depth - 1 else "NONE", name=f"dense[{index}]"
+        )
     return net.model(x)
 
 
@@ -79,16 +84,16 @@ def attention_net(seed=0, masked=-10000.0, outlier=40.0, tokens=8, width=32):
     net = Builder(seed)
     x, mask = net.input([1, tokens, width]), net.input([1, 1, tokens], "mask")
     query, key, value = (net.dense(x, width) for _ in range(3))
-    opts = options("BatchMatMul", adjY=True)
+    opts = BatchMatMul(adj_y=True)
     scores = net.op("BATCH_MATMUL", [query, key], (1, tokens, tokens), opts)
     scores = net.binary("MUL", scores, net.constant(width**-0.5))
     scores = net.binary("ADD", scores, net.binary("MUL", mask, net.constant(masked)))
-    context = net.op("BATCH_MATMUL", [net.softmax(scores), value], x.shape, options("BatchMatMul"))
+    context = net.op("BATCH_MATMUL", [net.softmax(scores), value], x.shape, BatchMatMul())
     mixed = net.dense(context, width)
     _skew(net, np.where(np.arange(width) == 5, outlier, 1).astype(np.float32))
     normed = layer_norm(net, net.binary("ADD", net.dense(x, width), mixed), "plain")
     result = net.dense(normed, 16, name="out")
-    net.ops[-1].inputs[1].data[:, 5] = 0
+    net.ops[-1].inputs[1].values[:, 5] = 0
     return net.model(result)
 
 
@@ -105,12 +110,12 @@ def random_conv_net(seed):
     """A seeded mix of every path that channel factors can take."""
     net = Builder(seed)
     random = net.random
-    x = net.conv(net.input([1, 8, 8, 3]), 6, activation=int(random.choice([0, 1, 3])))
+    x = net.conv(net.input([1, 8, 8, 3]), 6, activation=str(random.choice(RECTIFIERS)))
     for _ in range(5):
         block = _BLOCKS[random.integers(len(_BLOCKS))]
         x = block(net, x)
         if random.random() < 0.5:
-            x = net.conv(x, 6, size=1, activation=int(random.choice([0, 1, 2, 3])))
+            x = net.conv(x, 6, size=1, activation=str(random.choice(CLAMPS)))
             _skew(net, np.exp(random.normal(size=6)).astype(np.float32))
     flat = net.reshape(x, (1, x.size)) if seed % 2 else net.mean(x, [1, 2])
     return net.model(net.dense(flat, 5))
@@ -123,29 +128,31 @@ def _excite(net, x):
 
 def _joined(net, x):
     shape = (*x.shape[:3], x.shape[3] + 4)
-    return net.op("CONCATENATION", [net.conv(x, 4), x], shape, options("Concatenation", axis=-1))
+    return net.op("CONCATENATION", [net.conv(x, 4), x], shape, Concatenation(axis=-1))
 
 
 def _padded(net, x):
     padded = net.op("PAD", [x, [[0, 0]] * 3 + [[1, 2]]], (*x.shape[:3], x.shape[3] + 3))
-    return net.binary("ADD", padded, net.conv(x, x.shape[3] + 3), activation=RELU)
+    return net.binary("ADD", padded, net.conv(x, x.shape[3] + 3), activation="RELU")
 
 
 def _pooled(kind):
     def block(net, x):
-        opts = options("Pool2D", padding=VALID, strideH=1, strideW=1, filterHeight=2, filterWidth=2)
+        opts = Pool2D(padding="VALID", stride_h=1, stride_w=1, filter_height=2, filter_width=2)
         return net.op(kind, [x], (1, x.shape[1] - 1, x.shape[2] - 1, x.shape[3]), opts)
 
     return block
 
 
 def _hard_sigmoid(net, x):
-    gate = net.binary("MUL", net.conv(x, x.shape[3], size=1, activation=3), net.constant(1 / 6))
+    gate = net.binary(
+        "MUL", net.conv(x, x.shape[3], size=1, activation="RELU6"), net.constant(1 / 6)
+    )
     return net.binary("MUL", x, gate)
 
 
 _BLOCKS = [
-    lambda net, x: net.depthwise(x, activation=int(net.random.choice([0, 1, 3]))),
+    lambda net, x: net.depthwise(x, activation=str(net.random.choice(RECTIFIERS))),
     lambda net, x: net.binary("ADD", x, net.conv(x, x.shape[3])),
     lambda net, x: net.binary("SUB", net.weights(x.shape[3]), x),
     lambda net, x: net.binary("MUL", x, net.weights(x.shape[3])),

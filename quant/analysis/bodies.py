@@ -8,12 +8,13 @@ from contextlib import ExitStack, suppress
 import numpy as np
 
 from quant.backends.litert.runtime import RunError, running
-from quant.backends.litert.schema import OPAQUE_TYPES
 from quant.data import Samples
 from quant.data.workload import Subset
+from quant.ir.dtypes import OPAQUE_TYPES
 from quant.ir.edit import rooted_at
 from quant.ir.graph import Model, Op
 from quant.ir.grid import Array
+from quant.ops.roles import has_role
 
 # Once a body has run this often, or been fed this much, it gets no further samples.
 MAX_RUNS = 20_000
@@ -24,9 +25,9 @@ _BATCH_BYTES = 32 << 20
 def body_inputs(model: Model, index: int, samples: Subset) -> Iterator[tuple[Model, Subset]]:
     """Each body that the subgraph calls, as a model of its own, with a batch of its inputs."""
     for op in model.subgraphs[index].ops:
-        if op.kind not in ("WHILE", "IF") or any(t.dtype in OPAQUE_TYPES for t in op.operands):
+        if not has_role(op, "loop", "branch") or any(t.dtype in OPAQUE_TYPES for t in op.operands):
             continue
-        bodies = [rooted_at(model, callee) for callee in op.called_subgraphs]
+        bodies = [rooted_at(model, callee) for callee in op.callees]
         # A body that reads a variable cannot run alone, and so stays float.
         with suppress(RunError):
             batches: list[list[list[Array]]] = [[], []]
@@ -56,12 +57,12 @@ def _calls(
     runs = fed = 0
     with ExitStack() as stack:
         caller = stack.enter_context(running(model, index, live))
-        if op.kind == "WHILE":
+        if has_role(op, "loop"):
             condition, step = (stack.enter_context(running(body, 0)) for body in bodies)
         for position in _order(len(samples), caller.streaming):
             found = dict(zip(live, caller.run(samples[position]), strict=False))
             values = [found[t] if t in found else t.values.copy() for t in op.operands]
-            if op.kind == "IF":
+            if has_role(op, "branch"):
                 yield int(not values[0].all()), values[1:]
                 continue
             while condition.run(values)[0].all():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from quant.ir.graph import Op, Subgraph
-from quant.ops.roles import constant_filter, weight_axis
+from quant.ops.roles import constant_filter, multiplications
 
 _VALUE_COST = 40  # handling an activation's value, in multiplications
 _OP_COST = 300_000
@@ -16,10 +16,7 @@ _OP_COST = 300_000
 def op_cost(op: Op) -> int:
     """About how many multiplications the op takes as long as."""
     cost = _OP_COST + _VALUE_COST * sum(tensor.size for tensor in op.outputs)
-    if (filter := constant_filter(op)) and op.kind != "EMBEDDING_LOOKUP":
-        weights = op.input(filter.index)
-        cost += op.output.size * weights.size // max(weights.shape[weight_axis(op, filter)], 1)
-    return cost
+    return cost + (multiplications(op) if constant_filter(op) else 0)
 
 
 def run_cost(subgraph: Subgraph) -> int:

@@ -7,17 +7,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from quant.backends.litert.reader import release_pages
 from quant.backends.litert.runtime import running
-from quant.backends.litert.schema import options
 from quant.data.workload import Subset
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Array
-from quant.ops.roles import real_results
+from quant.ir.options import Gather, Reducer
+from quant.ops.roles import gives_probabilities, real_results, table_of
+from quant.system.pages import release_pages
 
 TAIL_SAMPLES = 16
 MAX_CHANNELS = 8192  # a longer last axis is a signal or a vocabulary, and counts as one channel
-_TABLE_OPERANDS = {"GATHER": 0, "GATHER_ND": 0, "EMBEDDING_LOOKUP": 1}
 
 
 @dataclass(frozen=True)
@@ -65,11 +64,10 @@ def table_extremes(subgraph: Subgraph, seen: Mapping[Tensor, Extremes]) -> dict[
     """A lookup can give any row of its table, not only those that the samples asked for."""
     found = {}
     for op in subgraph.ops:
-        index = _TABLE_OPERANDS.get(op.kind)
-        if index is not None and op.input(index).is_constant and op.output in seen:
-            old, table = seen[op.output], op.input(index).values
+        if (constant := table_of(op)) and op.output in seen:
+            old, table = seen[op.output], constant.values
             width = old.highs.shape[1]
-            by_rows = table.shape[-1] == width and getattr(op.options, "axis", 0) == 0
+            by_rows = table.shape[-1] == width and op.options_as(Gather).axis == 0
             rows = table.reshape(-1, width if by_rows and table.ndim > 1 else 1)
             lows, highs = (
                 np.broadcast_to(ends, old.highs.shape) for ends in (rows.min(0), rows.max(0))
@@ -97,10 +95,10 @@ class _Probe:
         pairs = list(zip(self.tensors, self.widths, strict=True))
         self.inputs = list(subgraph.inputs)
         # Around a custom op, a tensor of unknown shape is declared as a scalar.
-        has_custom = any(op.kind == "CUSTOM" for op in subgraph.ops)
+        has_custom = any(op.custom_code for op in subgraph.ops)
         self.shapeless = {tensor for tensor in self.tensors if has_custom and not tensor.shape}
         self.outputs = [self._extreme(kind, *pair) for kind in ("MIN", "MAX") for pair in pairs]
-        softmaxes = [op.input(0) for op in subgraph.ops if op.kind == "SOFTMAX"]
+        softmaxes = [op.input(0) for op in subgraph.ops if gives_probabilities(op)]
         self.peaked = [tensor for tensor in dict.fromkeys(softmaxes) if tensor in self.tensors]
         for tensor in self.peaked:
             peaks = self._reduce("MAX", tensor, tensor, (len(tensor.shape) - 1,))
@@ -120,7 +118,7 @@ class _Probe:
         constant = self.axes.setdefault(axes, Tensor.constant("", axes, "int32"))
         shape = tuple(1 if axis in axes else size for axis, size in enumerate(tensor.shape))
         result = Tensor("", shape)
-        op = Op(f"REDUCE_{kind}", [tensor, constant], [result], options("Reducer", keepDims=True))
+        op = Op(f"REDUCE_{kind}", [tensor, constant], [result], Reducer(keep_dims=True))
         self.ops.setdefault(owner, []).append(op)
         return result
 

@@ -11,13 +11,11 @@ import numpy as np
 from quant.backends.litert.runtime import running
 from quant.data.workload import Subset
 from quant.ir.graph import Model, Tensor
-from quant.ir.grid import Array
+from quant.ir.grid import Array, Range
 
 BINS = 512
 PERCENTILE = 99.999
 _VALUES_AT_ONCE = 1 << 16
-
-Range = tuple[float, float]
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from quant.backends.litert.runtime import running
 from quant.data.workload import Subset
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Array
-from quant.ops.roles import clamp_of
+from quant.ops.roles import clamp_of, gives_probabilities
 
 MAX_PROFILE = 1024  # the most positions for which each one's importance is kept
 _ROWS = 512
@@ -157,7 +157,7 @@ def _backpropagate(
             passed.append(through_clamp(op, gradient, values[tensor]))
             if tensor.is_float and gradient.size:
                 found[tensor] = _sums(tensor, values[tensor], gradient, passed[-1], seed)
-        if op.kind == "SOFTMAX" and op.output in energies and op.input(0) in values:
+        if gives_probabilities(op) and op.output in energies and op.input(0) in values:
             operands = [(op.input(0), _through_last_softmax(passed[0], values[op.output]))]
         else:
             operands = backward(op, passed, values, random) if op.output in values else []

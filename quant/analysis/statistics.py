@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from quant.analysis.bodies import body_inputs
 from quant.analysis.extremes import TAIL_SAMPLES, Extremes, measure_extremes, table_extremes
 from quant.analysis.histograms import Counts, histogram_range, measure_histograms
-from quant.analysis.visible import EVERYTHING, Range, clip_range, visible_ranges
+from quant.analysis.ranges import Ranges
+from quant.analysis.visible import visible_ranges
 from quant.api.recipe import Recipe
 from quant.data.workload import Calls, Subset
 from quant.ir.graph import Model, Tensor
-from quant.plan.activations import Ranges
+from quant.ir.grid import EVERYTHING, Range, clip_range
 
 HISTOGRAM_METHODS = ("percentile", "mse", "mse-max-frequency", "mse-symmetric")
 # Histograms that choose ranges see every sample. Those that are only shown see a few.

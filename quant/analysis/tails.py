@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +10,9 @@ import numpy as np
 from quant.analysis.budget import Budget
 from quant.analysis.extremes import TAIL_SAMPLES, Extremes
 from quant.analysis.sensitivity import Effect, measure_effects
-from quant.analysis.visible import EVERYTHING, Range, clip_range
 from quant.data.workload import Calls
-from quant.ir.graph import Model, Op, Tensor
-from quant.ir.grid import Array
+from quant.ir.graph import Model, Tensor
+from quant.ir.grid import EVERYTHING, Array, Range, clip_range
 from quant.ops.roles import clamp_of
 
 # Fractions of a tensor's observed extremes. New samples exceed old ones, so some lie above 1.
@@ -162,8 +161,3 @@ def least_error_range(profiles: list[Profile], span: Range, levels: int) -> Rang
 def _candidates(end: float, tails: list[Tail]) -> Array:
     limit = max(end, *(float(tail.limit.max()) for tail in tails))
     return np.unique(np.minimum(end * _FRACTIONS, limit))
-
-
-def softmax_inputs(ops: Iterable[Op]) -> set[Tensor]:
-    """Their tails are no guide: a softmax hardly notices a lone peak being cut."""
-    return {op.input(0) for op in ops if op.kind in ("SOFTMAX", "LOG_SOFTMAX")}

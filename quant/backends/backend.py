@@ -1,15 +1,17 @@
-"""The form of a target's table. The same rows steer a plan, and judge a written file."""
+"""The form of a backend's table. The same rows steer a plan, and judge a written file."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
-from quant.api.recipe import INTEGER_SCHEMES, TargetName
+from quant.api.recipe import INTEGER_SCHEMES, LayerScheme, TargetName
 from quant.ir.graph import Op, Tensor
+from quant.ops.control import DETECTOR
 from quant.ops.roles import (
-    DETECTOR,
     constant_filter,
+    filter_layout,
     filter_of,
     real_operands,
     real_results,
@@ -26,12 +28,13 @@ _TYPED_BY_INPUT = ("CAST", "QUANTIZE", "DEQUANTIZE", "SHAPE", DETECTOR)
 class Kernel:
     """`weights` has, by the activations' type, the types that the op's filter may have.
 
-    A star after one of those allows a scale per channel. No types at all means any.
+    A star after one of those allows a scale per channel. No types means any but `lacks`.
     """
 
     types: tuple[str, ...]
     limits: tuple[Limit, ...] = ()
     weights: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    lacks: tuple[str, ...] = ()
 
     def takes_weights(self, dtype: str, storage: str, per_axis: bool = False) -> bool:
         allowed = self.weights.get(dtype, ())
@@ -48,29 +51,25 @@ def typed_tensor(op: Op) -> Tensor | None:
     """The tensor by whose type a kernel is chosen."""
     if op.label in _TYPED_BY_INPUT or scale_rule(op) == "index":
         return op.input(0)
-    if (filter := filter_of(op)) and op.kind != "EMBEDDING_LOOKUP":
+    if (filter := filter_of(op)) and filter.layout != "table":
         return op.input(filter.source)
     return next(iter(op.outputs or op.operands[::-1]), None)
 
 
-@dataclass(frozen=True)
-class Target:
-    """The planner's questions are about ops of the float graph, and their types are activations'.
-
-    With no `kernels`, a target has all that the rule table has.
-    """
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    """The planner asks about ops of the float graph, with the type of their activations."""
 
     name: TargetName
-    default_io: str  # float32, or "integer": the type of the activations
-    wide_scheme: str  # what a layer that 8 bits ruin is widened to
-    kernels: Mapping[str, Kernel] | None = None
-
-    @property
-    def is_device(self) -> bool:
-        return self.kernels is not None
+    kernels: Mapping[str, Kernel]
+    unlisted: Kernel | None = None  # for any other op
+    is_device: bool = True  # it plans its memory once, and has no float weights to spare
+    default_io: Literal["float32", "integer"] = "integer"  # integer: the activations' type
+    wide_scheme: LayerScheme = "w8a16"  # what a layer that 8 bits ruin is widened to
+    needs_int16: Callable[[Op], bool] = lambda op: False  # since its int8 kernel would be wrong
 
     def runs(self, op: Op, dtype: str) -> bool:
-        """Whether the op has a sound kernel for this type, given that the rule table has one."""
+        """Whether the op has a sound kernel for this type."""
         return self.objection(op, dtype) is None
 
     def objection(self, op: Op, dtype: str) -> str | None:
@@ -87,14 +86,12 @@ class Target:
         if filter is None:
             return self._fault(op, dtype, dtype, per_axis=False)
         weights = op.input(filter.index)
-        return self._fault(op, dtype, weights.dtype, bool(weights.grid and weights.grid.per_axis))
+        return self._fault(op, dtype, weights.dtype, weights.per_axis)
 
     def _fault(self, op: Op, dtype: str, storage: str, per_axis: bool) -> str | None:
-        if self.kernels is None:
-            return None
-        if (kernel := self.kernels.get(op.label)) is None:
+        if (kernel := self.kernels.get(op.label, self.unlisted)) is None:
             return f"it has no kernel on {self.name}"
-        if kernel.types and dtype not in kernel.types:
+        if dtype in kernel.lacks or (kernel.types and dtype not in kernel.types):
             return f"it has no {dtype} kernel on {self.name}"
         if kernel.weights and not kernel.takes_weights(dtype, storage, per_axis):
             scales = " with a scale per channel" if kernel.takes_weights(dtype, storage) else ""
@@ -107,17 +104,15 @@ class Target:
 
     def per_axis(self, op: Op, dtype: str, storage: str) -> bool:
         """Whether the op's weights, stored as `storage`, may have a scale per output channel."""
-        if self.kernels is not None:
-            return self.kernels[op.kind].takes_weights(dtype, storage, per_axis=True)
-        return op.kind != "BATCH_MATMUL" or dtype == "float32"
+        return self.kernels[op.kind].takes_weights(dtype, storage, per_axis=True)
 
     def packs(self, op: Op, dtype: str, storage: str) -> bool:
         """Whether the op's weights may be stored as int4 or int2."""
-        if self.kernels is not None and not self.kernels[op.kind].takes_weights(dtype, storage):
+        if not self.kernels[op.kind].takes_weights(dtype, storage):
             return False
         # XNNPACK, which measures every file, takes a dense layer only if its rows end on a byte.
         per_byte = 2 if storage == "int4" else 4
-        return op.kind != "FULLY_CONNECTED" or op.input(1).shape[-1] % per_byte == 0
+        return filter_layout(op) != "dense" or op.input(1).shape[-1] % per_byte == 0
 
 
 def constant(*places: int) -> Limit:

@@ -12,9 +12,11 @@ from math import prod
 
 import numpy as np
 
-from quant.backends.backend import Limit, Target, constant, gives, max_rank, one_grid, rows
-from quant.backends.litert.schema import VALID
+from quant.backends.backend import Backend, Limit, constant, gives, max_rank, one_grid, rows
 from quant.ir.graph import Op, Tensor
+from quant.ir.options import Gather, Resize, Windowed
+from quant.ir.window import Window
+from quant.ops.common import axes_of
 
 _MAX_SIDE = 1 << 16
 _MAX_STRIDE = 3
@@ -30,20 +32,15 @@ def with_padding_absorbed(op: Op, producers: Mapping[Tensor, Op]) -> Op:
 
 
 def _strides(op: Op) -> tuple[int, int]:
-    return op.options.strideH, op.options.strideW
-
-
-def _window(op: Op) -> tuple[int, ...]:
-    if "POOL" in op.kind:
-        return op.options.filterHeight, op.options.filterWidth
-    return op.input(1).shape[1:3]
+    return op.options_as(Windowed).strides
 
 
 def _is_padded(op: Op) -> bool:
-    sizes = zip(
-        op.input(0).shape[1:3], op.output.shape[1:3], _strides(op), _window(op), strict=True
-    )
-    return any((count - 1) * stride + taps > size for size, count, stride, taps in sizes)
+    return Window.of(op, op.input(0).shape, op.output.shape).is_padded
+
+
+def _window(op: Op) -> tuple[int, int]:
+    return Window.of(op, op.output.shape).taps
 
 
 def _short_stride(op: Op) -> str | None:
@@ -51,7 +48,7 @@ def _short_stride(op: Op) -> str | None:
 
 
 def _short_stride_unless_plain(op: Op) -> str | None:
-    dilated = op.kind == "CONV_2D" and op.options.dilationHFactor * op.options.dilationWFactor > 1
+    dilated = prod(op.options_as(Windowed).dilations) > 1
     fault = _short_stride(op) if dilated or _is_padded(op) else None
     return fault and f"{fault}, with padding or dilation"
 
@@ -68,7 +65,7 @@ def _whole_upscale(op: Op) -> str | None:
     sizes = zip(
         op.input(2).shape[1:3], op.output.shape[1:3], _strides(op), _window(op), strict=True
     )
-    valid = op.options.padding == VALID
+    valid = op.options_as(Windowed).padding == "VALID"
     whole = all(new == old * step + valid * max(taps - step, 0) for old, new, step, taps in sizes)
     return None if whole else "its result's size must follow from its stride and padding"
 
@@ -90,12 +87,8 @@ def _light_weights(op: Op) -> str | None:
     return None
 
 
-def _axes(op: Op) -> set[int]:
-    return {int(axis) % len(op.input(0).shape) for axis in op.input(1).values.flat}
-
-
 def _plain_mean(op: Op) -> str | None:
-    shape, axes = op.input(0).shape, _axes(op)
+    shape, axes = op.input(0).shape, axes_of(op)
     if prod(shape[:-3]) > 1:
         return "it takes a batch of 1"
     if len(shape) - 1 in axes and len(shape) > 2 and 1 not in shape[-3:]:
@@ -108,14 +101,14 @@ def _plain_mean(op: Op) -> str | None:
 
 def _short_sum(op: Op) -> str | None:
     grid = op.input(0).grid
-    long = any(op.input(0).shape[axis] > _MAX_SIDE for axis in _axes(op))
+    long = any(op.input(0).shape[axis] > _MAX_SIDE for axis in axes_of(op))
     long &= grid is None or grid.zero != 0
     return f"it sums {_MAX_SIDE} values along an axis at most" if long else None
 
 
 def _few_classes(op: Op) -> str | None:
     shape = op.input(0).shape
-    fits = _axes(op) == {len(shape) - 1} and shape[-1] <= 127
+    fits = axes_of(op) == {len(shape) - 1} and shape[-1] <= 127
     return None if fits else "it takes the last axis, of 127 values at most"
 
 
@@ -126,7 +119,7 @@ def _few_rows(op: Op) -> str | None:
 
 def _factors(op: Op) -> list[Fraction]:
     """By how much a resize scales each side, leaving out a side that is 1 and stays so."""
-    corners = int(op.options.alignCorners)
+    corners = int(op.options_as(Resize).align_corners)
     sides = zip(op.input(0).shape[1:3], op.output.shape[1:3], strict=True)
     return [Fraction(new - corners, max(old - corners, 1)) for old, new in sides if old * new > 1]
 
@@ -136,7 +129,7 @@ def _resizes_nothing(op: Op) -> bool:
 
 
 def _small_factor(op: Op) -> str | None:
-    centred = op.kind == "RESIZE_BILINEAR" and op.options.halfPixelCenters
+    centred = op.kind == "RESIZE_BILINEAR" and op.options_as(Resize).half_pixel_centers
     factors = set(_factors(op))
     if _resizes_nothing(op) or (len(factors) == 1 and factors <= ({2} if centred else {2, 4, 8})):
         return None
@@ -164,8 +157,10 @@ def _small_transpose(op: Op) -> str | None:
 
 
 def _first_axis(op: Op) -> str | None:
-    axis = op.options.axis % len(op.input(0).shape)
-    return None if axis == op.options.batchDims else "it picks only along the first axis"
+    axis = op.options_as(Gather).axis % len(op.input(0).shape)
+    return (
+        None if axis == op.options_as(Gather).batch_dims else "it picks only along the first axis"
+    )
 
 
 def _quantized(op: Op) -> str | None:
@@ -232,5 +227,5 @@ _U85 = _SHARED | {
     **rows("RESIZE_NEAREST_NEIGHBOR", _WIDTHS),
 }
 
-U55 = Target("ethos-u55", "integer", "w8a16", _U55)
-U85 = Target("ethos-u85", "integer", "w8a16", _U85)
+U55 = Backend(name="ethos-u55", kernels=_U55)
+U85 = Backend(name="ethos-u85", kernels=_U85)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from quant.backends.backend import Target, constant, gives, max_rank, one_grid, rows
+from quant.backends.backend import Backend, constant, gives, max_rank, one_grid, rows
 from quant.ir.graph import Op
-from quant.ops.roles import DETECTOR
-
-MAX_JOINED = 10
+from quant.ops.control import DETECTOR
+from quant.ops.slicing import MAX_JOINED
 
 
 def _few_operands(op: Op) -> str | None:
@@ -93,7 +92,7 @@ _KERNELS = {
     **rows("IF WHILE CALL_ONCE VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE", ""),
 }
 
-MICRO = Target("tflite-micro", "integer", "w8a16", _KERNELS)
+MICRO = Backend(name="tflite-micro", kernels=_KERNELS)
 
 # The methods of MicroMutableOpResolver that are not named after their op in the usual way.
 _METHODS = {

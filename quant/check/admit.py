@@ -11,14 +11,14 @@ from msgspec.structs import replace
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
 from quant.api.report import Finding, Refusal, TargetFit
-from quant.backends import TARGETS
+from quant.backends.litert.runtime import to_stored
 from quant.backends.micro import MICRO, resolver_method
+from quant.backends.registry import BACKENDS
 from quant.check import micro_run
 from quant.check.devices import judge
 from quant.data.workload import Calls
-from quant.evaluate.measure import to_stored
 from quant.ir.graph import Model, Op
-from quant.ops.roles import RULES
+from quant.ops.roles import has_role, only_clamps
 
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 _MAX_NAMED = 4
@@ -26,11 +26,9 @@ _MAX_NAMED = 4
 
 def refuse_early(model: Model, recipe: Recipe) -> None:
     """Spares the search for a float model with an op that the device has in no type."""
-    target, refusals = TARGETS[recipe.target], []
+    target, refusals = BACKENDS[recipe.target], []
     for op in model.ops():
-        converts = op.kind in ("FAKE_QUANT", *_CONVERSIONS) or (
-            op.kind in RULES and RULES[op.kind].clamp
-        )
+        converts = op.trained_grid or has_role(op, "conversion") or only_clamps(op)
         reasons = [target.objection(op, dtype) for dtype in ("int8", "int16", "float32")]
         if all(reasons) and not converts and not _is_for_cpu(op, recipe):
             name, label = op.layer
@@ -42,7 +40,7 @@ def refuse_early(model: Model, recipe: Recipe) -> None:
 def admit(
     path: Path, model: Model, recipe: Recipe, calls: Calls
 ) -> tuple[TargetFit, list[Finding]]:
-    target, entry = TARGETS[recipe.target], model.entries()[0]
+    target, entry = BACKENDS[recipe.target], model.entries()[0]
     samples = calls[entry.key]
     count = min(len(samples), micro_run.affordable_samples(model)) if target is MICRO else 0
     inputs = [list(map(to_stored, samples[i], entry.subgraph.inputs)) for i in range(count)]

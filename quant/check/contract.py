@@ -1,4 +1,4 @@
-"""Holds a quantized model to the rule table. LiteRT runs many broken files without a word."""
+"""Holds a quantized model to its ops' definitions. LiteRT runs many broken files without a word."""
 
 from __future__ import annotations
 
@@ -8,10 +8,17 @@ from math import prod
 import numpy as np
 
 from quant.api.report import Refusal
-from quant.backends.litert.schema import TYPE_CODES
 from quant.ir.graph import Model, Op, Tensor
 from quant.ir.grid import STORAGE_BITS, code_limits
-from quant.ops.roles import COMPARISON_STEPS, MAX_RESCALE, RULES, Filter, Rule, weight_axis
+from quant.ir.options import Weighted
+from quant.ops.definition import Filter, IntegerKernel
+from quant.ops.registry import definition
+from quant.ops.roles import (
+    MAX_RESCALE,
+    filter_of,
+    has_role,
+    weight_axis,
+)
 
 Fault = tuple[Tensor, str]
 
@@ -33,18 +40,17 @@ def _faults(op: Op) -> Iterator[Fault]:
     yield from unsound
     if unsound or not quantized:
         return
-    if op.kind == "NEG" and any(tensor.grid and tensor.grid.zero for tensor in quantized):
-        yield op.output, "NEG ignores the zero point"
-    if op.kind == "DIV" and op.output.grid:
-        yield op.output, "the integer kernel saturates on the smallest quotients"
-    if (rule := RULES.get(op.kind)) is None:
+    if reason := definition(op).unsound(op):
+        yield op.output, reason
+    rule, filter = definition(op).integer, filter_of(op)
+    if rule is None:
         return
     real = [t for t in (*op.operands, *op.outputs) if t.is_float or t.grid]
-    if rule.filter and not (rule.shares_grid and op.output.grid):
-        yield from _filter_faults(op, rule.filter)
-        real = [t for t in real if t is op.input(rule.filter.source) or t in op.outputs]
+    if filter and not (rule.shares_grid and op.output.grid):
+        yield from _filter_faults(op, filter)
+        real = [t for t in real if t is op.input(filter.source) or t in op.outputs]
     types = {tensor.dtype for tensor in real}
-    if len(types) > 1 and op.kind != "SOFTMAX":
+    if len(types) > 1 and not rule.mixes_types:
         yield op.output, f"its operands and result mix {' and '.join(sorted(types))}"
     elif "int16" in types and rule.int16_version is None:
         yield op.output, "it has no sound int16 kernel"
@@ -66,16 +72,16 @@ def _grid_faults(tensor: Tensor) -> Iterator[Fault]:
         yield tensor, "an activation has a scale per channel"
 
 
-def _scale_faults(op: Op, rule: Rule, real: list[Tensor]) -> Iterator[Fault]:
+def _scale_faults(op: Op, rule: IntegerKernel, real: list[Tensor]) -> Iterator[Fault]:
     result = op.output.grid
     steps = [float(t.grid.scale.max()) for t in op.operands if t.grid and t.dtype in STORAGE_BITS]
     if rule.shares_grid and len({tensor.grid.key for tensor in real if tensor.grid}) > 1:
         yield op.output, "its operands and results must have one scale and zero point"
-    if rule.compares and max(steps) >= COMPARISON_STEPS[1]:
+    if has_role(op, "comparison") and max(steps) >= rule.input_steps[1]:
         yield op.input(0), "comparisons are wrong at a scale of 1 or more"
     if result is None or result.dtype == "uint8":
         return
-    is_table = op.kind == "TANH" and result.dtype == "int8"
+    is_table = rule.any_int8_output and result.dtype == "int8"
     fixed = None if is_table else rule.output_grid(result.dtype)
     if fixed and (abs(result.step / fixed.step - 1) > 1e-3 or result.zero != fixed.zero):
         yield op.output, f"its result needs scale {fixed.step} and zero point {fixed.zero}"
@@ -95,17 +101,17 @@ def _filter_faults(op: Op, filter: Filter) -> Iterator[Fault]:
     if source.dtype == "uint8":  # the first generation of kernels, which take any zero point
         return
     activations = source.dtype if source.grid else "float32"
-    live_product = op.kind == "BATCH_MATMUL" and weights.dtype == source.dtype
+    live_product = filter.layout == "batched" and weights.dtype == source.dtype
     if STORAGE_BITS[weights.dtype] not in filter.widths(activations) and not live_product:
         yield weights, f"{weights.dtype} weights give wrong results with {activations} activations"
-    honours_zero = live_product or (op.kind == "FULLY_CONNECTED" and activations == "int8")
+    honours_zero = live_product or (filter.layout == "dense" and activations == "int8")
     if grid.zero_point.any() and (grid.per_axis or not honours_zero):
         yield weights, "the kernel ignores or refuses a zero point on weights"
     if grid.per_axis and not grid.block and grid.axis != weight_axis(op, filter):
         yield weights, "its scales do not lie along the output channels"
-    if op.kind == "BATCH_MATMUL" and source.grid and grid.per_axis:
+    if filter.layout == "batched" and source.grid and grid.per_axis:
         yield weights, "the integer kernel reads only the first of its scales"
-    if op.kind == "DEPTHWISE_CONV_2D" and not source.grid and grid.scale.size < weights.shape[3]:
+    if filter.layout == "depthwise" and not source.grid and grid.scale.size < weights.shape[3]:
         yield weights, "with float activations the kernel needs a scale for each channel"
     bias = op.optional_input(filter.bias)
     if bias is not None and source.grid:
@@ -113,7 +119,7 @@ def _filter_faults(op: Op, filter: Filter) -> Iterator[Fault]:
 
 
 def _bias_faults(op: Op, bias: Tensor, source: Tensor, scale: np.ndarray) -> Iterator[Fault]:
-    declared = getattr(op.options, "quantizedBiasType", 0) == TYPE_CODES["int32"]
+    declared = op.options_as(Weighted).bias_type == "int32"
     wanted = "int64" if source.dtype == "int16" and not declared else "int32"
     if bias.dtype != wanted:
         yield bias, f"with {source.dtype} activations the bias must be {wanted}"

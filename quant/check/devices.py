@@ -9,15 +9,14 @@ from importlib import metadata
 from pathlib import Path
 
 from quant.api.report import Finding, Refusal, TargetFit
-from quant.backends import Target
+from quant.backends.backend import Backend
 from quant.backends.ethos import with_padding_absorbed
 from quant.backends.litert.reader import has_outside_buffers
-from quant.backends.litert.runtime import scratch_file
+from quant.backends.litert.runtime import scratch_file, to_stored
 from quant.backends.micro import MICRO
 from quant.check import micro_run, vela
 from quant.check.contract import violations
 from quant.data import synthetic_samples
-from quant.evaluate.measure import to_stored
 from quant.ir.graph import Model, Op
 from quant.ir.grid import Array
 from quant.ops.fake_quant import replay
@@ -35,7 +34,7 @@ class Judgement:
     failed: bool = False
 
 
-def tool_of(target: Target) -> tuple[str, str | None]:
+def tool_of(target: Backend) -> tuple[str, str | None]:
     """The package that holds the target's tool, and its version if it is installed."""
     package = "tflite-micro" if target is MICRO else "ethos-u-vela"
     try:
@@ -44,7 +43,7 @@ def tool_of(target: Target) -> tuple[str, str | None]:
         return package, None
 
 
-def table_refusals(model: Model, target: Target) -> list[Refusal]:
+def table_refusals(model: Model, target: Backend) -> list[Refusal]:
     refusals = []
     for subgraph in model.subgraphs:
         producers = subgraph.producers()
@@ -55,7 +54,7 @@ def table_refusals(model: Model, target: Target) -> list[Refusal]:
     return refusals
 
 
-def judge(path: Path, model: Model, target: Target, samples: Sequence[list[Array]]) -> Judgement:
+def judge(path: Path, model: Model, target: Backend, samples: Sequence[list[Array]]) -> Judgement:
     """`model` describes the file, and `samples` are inputs for its first subgraph."""
     listed = table_refusals(model, target)
     package, version = tool_of(target)
@@ -87,7 +86,7 @@ def judge(path: Path, model: Model, target: Target, samples: Sequence[list[Array
     return judgement
 
 
-def judge_unseen(path: Path | None, model: Model, target: Target) -> Judgement:
+def judge_unseen(path: Path | None, model: Model, target: Backend) -> Judgement:
     """For a model that came with no data. With no path, it is judged as a float .tflite file."""
     if path is None:
         model = replace(model, subgraphs=list(map(replay, model.subgraphs)))
@@ -123,7 +122,7 @@ def _run_micro(
         judgement.findings.append(_rounding(seen))
 
 
-def _run_vela(fit: TargetFit, path: Path, target: Target, listed: list[Refusal]) -> None:
+def _run_vela(fit: TargetFit, path: Path, target: Backend, listed: list[Refusal]) -> None:
     compiled = vela.compile_file(path, target.name)
     fit.arena_bytes, fit.flash_bytes = compiled.arena_bytes, compiled.flash_bytes
     fit.estimates = compiled.estimates
@@ -136,18 +135,18 @@ def _run_vela(fit: TargetFit, path: Path, target: Target, listed: list[Refusal])
         fit.refusals.append(known.get((op.label, op.tensor), unlisted))
 
 
-def _open_shape(op: Op, target: Target) -> str | None:
+def _open_shape(op: Op, target: Backend) -> str | None:
     """Micro takes the stored sizes. Vela does so only for the first axis."""
     tensors = [] if target is MICRO else [*op.operands, *op.outputs]
     open_ = [tensor for tensor in tensors if -1 in (tensor.open_shape or ())[1:]]
     return f"on {target.name} {open_[0].name} needs a fixed shape" if open_ else None
 
 
-def _remedy(target: Target) -> str:
+def _remedy(target: Backend) -> str:
     return f"Quantize the float model with fewbits, for the target {target.name}."
 
 
-def _refusal(op: Op, reason: str, target: Target) -> Refusal:
+def _refusal(op: Op, reason: str, target: Backend) -> Refusal:
     return Refusal(op=op.label, tensor=op.name, reason=reason, remedy=_remedy(target))
 
 
@@ -158,7 +157,7 @@ def _of_file(model: Model, reason: str, remedy: str) -> Refusal:
     )
 
 
-def _named_in_log(error: ToolError, model: Model, target: Target) -> list[Refusal]:
+def _named_in_log(error: ToolError, model: Model, target: Backend) -> list[Refusal]:
     if (node := _FAILED_NODE.search(error.log)) is None:
         return []
     place, cause = int(node[2]), error.log[: node.start()].strip().rpartition("\n")[2]

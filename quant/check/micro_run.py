@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from quant.backends.litert.runtime import Kernels, Session, is_streaming
-from quant.backends.litert.schema import OPAQUE_TYPES, numpy_type
+from quant.backends.litert.runtime import Kernels, Session
 from quant.backends.litert.writer import serialize
 from quant.evaluate.detections import Detector
+from quant.ir.dtypes import OPAQUE_TYPES, numpy_type
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Array, Grid
-from quant.ops.roles import filter_of, weight_axis
+from quant.ops.roles import is_streaming, multiplications
 from quant.system.isolate import ToolError, isolated
 
 Values = list[Array]
@@ -57,14 +57,7 @@ def affordable_samples(model: Model) -> int:
 
 
 def _work(model: Model) -> int:
-    def work(op: Op) -> int:
-        results = sum(tensor.size for tensor in op.outputs)
-        if (filter := filter_of(op)) is None or not op.input(filter.index).size:
-            return results
-        weights = op.input(filter.index)
-        return results * weights.size // weights.shape[weight_axis(op, filter)]
-
-    return 1 + sum(map(work, model.ops()))
+    return 1 + sum(multiplications(op) or sum(t.size for t in op.outputs) for op in model.ops())
 
 
 def _seconds(model: Model) -> float:
@@ -151,7 +144,7 @@ def _in_float(op: Op) -> list[Op]:
 
 def _stands_alone(op: Op) -> bool:
     stateful = any(t.is_variable or t.dtype in OPAQUE_TYPES for t in (*op.operands, *op.outputs))
-    return bool(op.outputs) and not (stateful or op.called_subgraphs or op.custom_code)
+    return bool(op.outputs) and not (stateful or op.callees or op.custom_code)
 
 
 def _gaps(tensors: list[Tensor], expected: list[Values], found: list[Values]) -> list[int]:

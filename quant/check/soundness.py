@@ -5,10 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from quant.api.errors import FewbitsError
-from quant.backends.litert.runtime import RunError, Session, default_kernels
+from quant.backends.litert.runtime import RunError, Session, default_kernels, to_stored
 from quant.check.contract import violations
 from quant.data.workload import Calls
-from quant.evaluate.measure import to_stored
 from quant.ir.graph import Model
 
 
@@ -27,9 +26,7 @@ def check_contract(quantized: Model) -> None:
 
 def check_builtin_kernels(path: Path, quantized: Model, calls: Calls) -> None:
     """Measurements run on XNNPACK, which a phone may lack. A custom op may exist only there."""
-    if default_kernels(quantized) != "xnnpack" or any(
-        op.kind == "CUSTOM" for op in quantized.ops()
-    ):
+    if default_kernels(quantized) != "xnnpack" or any(op.custom_code for op in quantized.ops()):
         return
     try:
         for entry in quantized.entries():

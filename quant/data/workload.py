@@ -10,11 +10,12 @@ import numpy as np
 
 from quant.api.recipe import Recipe
 from quant.api.report import CheckedOn, Finding
-from quant.backends.litert.runtime import default_kernels, is_streaming
+from quant.backends.litert.runtime import default_kernels
 from quant.data import Samples, open_samples, synthetic_samples
 from quant.data.findings import data_findings
 from quant.ir.graph import Model
 from quant.ir.grid import Array
+from quant.ops.roles import is_streaming
 
 SYNTHETIC_SAMPLES = 8
 _MIN_TO_SPLIT = 10

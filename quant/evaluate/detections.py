@@ -9,7 +9,7 @@ from flatbuffers import flexbuffers
 
 from quant.ir.graph import Subgraph
 from quant.ir.grid import Array
-from quant.ops.roles import DETECTOR
+from quant.ops.control import DETECTOR
 
 MIN_OVERLAP = 0.5
 # A detection this close to the other side's lowest score may just have missed the cut there.

@@ -11,12 +11,19 @@ from pathlib import Path
 import numpy as np
 
 from quant.api.errors import InputError
-from quant.backends.litert.runtime import RunError, Runner, default_kernels, running
+from quant.backends.litert.runtime import (
+    RunError,
+    Runner,
+    default_kernels,
+    running,
+    to_real,
+    to_stored,
+)
 from quant.data.workload import Calls, Subset
 from quant.evaluate.detections import Detector
 from quant.ir.graph import Entry, Model, Op, Tensor
 from quant.ir.grid import Array
-from quant.ops.roles import scale_rule
+from quant.ops.roles import filter_layout, has_role, scale_rule
 
 MAX_SQNR_DB = 200.0
 _MAX_KEPT_BYTES = 32 << 20
@@ -158,7 +165,7 @@ class Reference(ExitStack):
             results = runner.run(
                 [to_stored(inputs[i], t) for i, t in zip(feed, ends.inputs, strict=True)]
             )
-            found = [_to_real(results[place], ends.outputs[place]) for place in read]
+            found = [to_real(results[place], ends.outputs[place]) for place in read]
             figures = dict(enumerate(map(_compare, expected, found)))
             return list(
                 (figures | detector.compare(expected, found) if detector else figures).values()
@@ -219,16 +226,6 @@ def _no_numbers(output: str) -> InputError:
     )
 
 
-def to_stored(values: Array, tensor: Tensor) -> Array:
-    if tensor.grid and values.dtype == np.float32:
-        return tensor.grid.encode(values)
-    return values
-
-
-def _to_real(values: Array, tensor: Tensor) -> Array:
-    return tensor.grid.decode(values) if tensor.grid else values
-
-
 def _pairing(ours: Entry, theirs: Entry) -> tuple[list[int], list[int]]:
     """Which of our inputs feeds each of theirs, and which of their outputs matches each of ours."""
 
@@ -262,7 +259,7 @@ def _last_op(entry: Entry, output: Tensor) -> Op | None:
     """The op that computes an output's values."""
     producers = entry.subgraph.producers()
     op = producers.get(output)
-    while op and op.kind in ("FAKE_QUANT", "RESHAPE", "SQUEEZE"):
+    while op and (op.trained_grid or has_role(op, "reshape")):
         op = producers.get(op.input(0))
     return op
 
@@ -273,11 +270,11 @@ def _names_classes(entry: Entry, output: Tensor) -> bool:
         return False
     if (op := _last_op(entry, output)) is None:
         return False
-    if op.kind in ("SOFTMAX", "LOG_SOFTMAX"):
+    if has_role(op, "softmax"):
         return True
     one_row = output.size == output.shape[-1]
     reconstructs = any(tensor.size == output.size for tensor in entry.subgraph.inputs)
-    scores = op.kind in ("FULLY_CONNECTED", "CONV_2D")
+    scores = filter_layout(op) in ("dense", "convolution")
     return one_row and scores and not reconstructs
 
 

@@ -7,13 +7,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from quant.analysis.histograms import Counts, spread
-from quant.analysis.visible import Range
 from quant.api.report import FakeQuant, GridSummary, Histogram, Layer, TensorStatistics
-from quant.backends.litert.reader import release_pages
-from quant.ir.graph import Model, Op, Source, Tensor
-from quant.ir.grid import Grid
-from quant.ops.roles import constant_filter
+from quant.ir.graph import Model, Source, Tensor
+from quant.ir.grid import Grid, Range
+from quant.ops.roles import weights_of
 from quant.plan import Plan
+from quant.system.pages import release_pages
 
 SHOWN_BINS = 64
 _WEIGHTS_COUNTED = 1 << 14
@@ -73,8 +72,7 @@ def tensor_rows(
     model: Model, plan: Plan, spans: Mapping[Tensor, Range], histograms: Mapping[Tensor, Counts]
 ) -> list[TensorStatistics]:
     grids = plan.grids()
-    weights = {op.input(filter.index) for op in model.ops() if (filter := constant_filter(op))}
-    weights |= {op.input(0) for op in model.ops() if _is_table(op)}
+    weights = set(map(weights_of, model.ops()))
     rows = []
     for tensor in model.tensors():
         if tensor in weights and tensor.size:
@@ -104,13 +102,9 @@ def tensor_rows(
     return rows
 
 
-def _is_table(op: Op) -> bool:
-    return op.kind == "GATHER" and op.input(0).is_constant and op.input(0).is_float
-
-
 def fake_quant_rows(source: Source, plan: Plan) -> list[FakeQuant]:
     grids = plan.grids()
-    marked = {op.options: op.output for op in plan.steps if op.kind == "FAKE_QUANT"}
+    marked = {op.trained_grid: op.output for op in plan.steps if op.kind == "FAKE_QUANT"}
     constants = {t.trained.node: t for op in plan.steps for t in op.operands if t.trained}
     rows = []
     dropped = {finding.tensor for finding in source.findings if finding.code == "grid_moved"}

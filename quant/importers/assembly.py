@@ -9,12 +9,13 @@ import numpy as np
 
 from quant.api.recipe import Recipe
 from quant.api.report import Finding
-from quant.backends.litert.schema import options
-from quant.importers.signatures import renumber_calls
 from quant.importers.trained.matching import attach_weight_grids
+from quant.ir.edit import renumbered
 from quant.ir.graph import Model, Op, Signature, Source, Subgraph, Tensor
 from quant.ir.grid import Array, TrainedGrid
-from quant.plan.trained import Moves
+from quant.ir.moved_grids import MovedGrids
+from quant.ir.options import VarHandle
+from quant.ir.weights import Weight
 
 
 @dataclass
@@ -35,11 +36,12 @@ class Part:
 def assemble(parts: list[Part], format: str, recipe: Recipe) -> Source:
     """`tflite_bytes` is left at 0 for the caller, who writes the model."""
     source = Source(Model([part.model.subgraphs[0] for part in parts]), format, 0)
-    model, moves = source.model, Moves(recipe.strict_grids)
+    model, moves = source.model, MovedGrids(recipe.strict_grids)
     for index, part in enumerate(parts):
         _attach_grids(part, moves)
-        main, *called = part.model.subgraphs
-        renumber_calls(part.model, {1 + i: len(model.subgraphs) + i for i in range(len(called))})
+        places = {old: len(model.subgraphs) + old - 1 for old in range(len(part.model.subgraphs))}
+        main, *called = (renumbered(subgraph, places) for subgraph in part.model.subgraphs)
+        model.subgraphs[index] = main
         model.subgraphs += called
         main.name = part.keys[0]
         _use_variables(main, part)
@@ -57,7 +59,7 @@ def assemble(parts: list[Part], format: str, recipe: Recipe) -> Source:
     return source
 
 
-def _attach_grids(part: Part, moves: Moves) -> None:
+def _attach_grids(part: Part, moves: MovedGrids) -> None:
     for grid in part.grids:
         if not grid.scale.size:
             moves.add(grid, grid.name, "its range changes from run to run")
@@ -80,9 +82,7 @@ def _name(
 
 
 def _handle(name: str) -> Op:
-    return Op(
-        "VAR_HANDLE", [], [Tensor(name, (), "resource")], options("VarHandle", sharedName=name)
-    )
+    return Op("VAR_HANDLE", [], [Tensor(name, (), "resource")], VarHandle(shared_name=name))
 
 
 def _use_variables(main: Subgraph, part: Part) -> None:
@@ -105,16 +105,15 @@ def _initialize_variables(model: Model, parts: list[Part]) -> None:
         handle, initial = _handle(name), Tensor.constant(f"{name}/initial", values, dtype)
         ops += [handle, Op("ASSIGN_VARIABLE", [handle.output, initial], [])]
     if ops:
-        call = options("CallOnce", initSubgraphIndex=len(model.subgraphs))
         for subgraph in model.subgraphs[: len(parts)]:
-            subgraph.ops.insert(0, Op("CALL_ONCE", [], [], call))
+            subgraph.ops.insert(0, Op("CALL_ONCE", [], [], callees=(len(model.subgraphs),)))
         model.subgraphs.append(Subgraph([], [], ops, "initialize"))
 
 
 def _share_constants(model: Model) -> None:
     """Signatures are converted one by one, so each has come with its own copy of the weights."""
-    arrays: dict[tuple[object, ...], Array] = {}
+    weights: dict[tuple[object, ...], Weight] = {}
     for tensor in model.tensors():
-        if tensor.is_constant:
+        if tensor.weight is not None:
             digest = hashlib.sha256(np.ascontiguousarray(tensor.values).data).digest()
-            tensor.data = arrays.setdefault((digest, tensor.dtype, tensor.shape), tensor.values)
+            tensor.weight = weights.setdefault((digest, tensor.dtype, tensor.shape), tensor.weight)

@@ -16,7 +16,6 @@ from quant.api.recipe import Recipe
 from quant.api.report import Finding
 from quant.backends.litert.reader import read_file
 from quant.backends.litert.writer import write
-from quant.ir.edit import clone
 from quant.ir.graph import Source
 from quant.ir.grid import TrainedGrid, TrainedWeights
 from quant.system.cache import cache_file, storing
@@ -52,7 +51,7 @@ def written_size(source: Source) -> int:
 
 def store(source: Source, path: Path) -> None:
     places = {grid: index for index, grid in enumerate(source.trained_grids)}
-    markers = [places[op.options] for op in source.model.ops() if op.kind == "FAKE_QUANT"]
+    markers = [places[op.trained_grid] for op in source.model.ops() if op.trained_grid]
     weights = [
         (index, places[trained.node], trained.scale.tolist(), trained.axis)
         for index, tensor in enumerate(source.model.tensors())
@@ -74,7 +73,7 @@ def fetch(path: Path) -> Source | None:
         return None
     markers = [op for op in model.ops() if op.kind == "FAKE_QUANT"]
     for op, grid in zip(markers, notes.markers, strict=True):
-        op.options = notes.grids[grid]
+        op.trained_grid = notes.grids[grid]
     tensors = model.tensors()
     for tensor, grid, scale, axis in notes.weights:
         tensors[tensor].trained = TrainedWeights(
@@ -84,10 +83,7 @@ def fetch(path: Path) -> Source | None:
 
 
 def _write(source: Source, file: IO[bytes], notes: bytes | None) -> None:
-    model = replace(clone(source.model), metadata={_METADATA_KEY: notes} if notes else {})
-    for op in model.ops():
-        if op.kind == "FAKE_QUANT":
-            op.options = None
+    model = replace(source.model, metadata={_METADATA_KEY: notes} if notes else {})
     write(model, file)
 
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from quant.api.errors import InputError
-from quant.backends.litert.reader import release_pages
 from quant.importers.trained.stored import drop_float_conversions
 from quant.ir.graph import Model, Tensor
 from quant.ir.grid import Array
+from quant.ir.weights import Weight
+from quant.ops.roles import has_role
 
 _NARROW_FLOATS = ("float16", "bfloat16", "float8")
 
@@ -18,11 +19,11 @@ _NARROW_FLOATS = ("float16", "bfloat16", "float8")
 def expand_constants(model: Model) -> None:
     for tensor in model.tensors():
         if tensor.sparsity:
-            tensor.data, tensor.sparsity = _dense(tensor), None
+            tensor.weight, tensor.sparsity = Weight(_dense(tensor)), None
     for subgraph in model.subgraphs:
         unpacking = [op for op in subgraph.ops if op.kind == "DENSIFY" and op.input(0).is_constant]
         for op in unpacking:
-            op.output.data = op.input(0).data
+            op.output.weight = op.input(0).weight
             op.output.grid = op.output.grid or op.input(0).grid
         subgraph.ops = [
             op for op in subgraph.ops if not (op.kind == "DENSIFY" and op.output.is_constant)
@@ -32,18 +33,14 @@ def expand_constants(model: Model) -> None:
     kept = {
         t
         for op in model.ops()
-        if op.kind in ("CUSTOM", "BITCAST")
+        if has_role(op, "reads bits") and not has_role(op, "cast")
         for t in (*op.operands, *op.outputs)
     }
     narrow = [t for t in model.tensors() if t.dtype.startswith(_NARROW_FLOATS) and t not in kept]
-    widened: dict[int, tuple[Array, Array]] = {}  # holding the source keeps its id unique
     for tensor in narrow:
         tensor.dtype = "float32"
-        if (values := tensor.data) is not None:
-            if id(values) not in widened:
-                widened[id(values)] = values, values.astype(np.float32)
-                release_pages(values.nbytes)
-            tensor.data = widened[id(values)][1]
+        if tensor.weight is not None:
+            tensor.weight = tensor.weight.widened("float32", lambda half: half.astype(np.float32))
     for subgraph in model.subgraphs if narrow else ():
         drop_float_conversions(subgraph)
 

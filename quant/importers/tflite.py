@@ -12,7 +12,7 @@ from quant.importers.constants import expand_constants
 from quant.importers.signatures import keep_signature
 from quant.importers.trained.stored import adopt_stored_grids
 from quant.ir.graph import Model, Source, Tensor
-from quant.plan.trained import Moves
+from quant.ir.moved_grids import MovedGrids
 
 
 def load_tflite(path: Path, recipe: Recipe) -> Source:
@@ -27,7 +27,7 @@ def load_tflite(path: Path, recipe: Recipe) -> Source:
     keep_signature(model, recipe)
     stored_types = [tensor.dtype for tensor in _ends(model)]
     expand_constants(model)
-    moves = Moves(recipe.strict_grids)
+    moves = MovedGrids(recipe.strict_grids)
     grids = adopt_stored_grids(model, moves)
     findings = [
         Finding(

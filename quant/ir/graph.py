@@ -3,38 +3,30 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field, replace
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from quant.api.report import Finding
 from quant.ir.grid import Array, Grid, TrainedGrid, TrainedWeights
+from quant.ir.options import Activation, Fused, Options
+from quant.ir.weights import Weight
 
-# The fields of an op's options that hold the index of a subgraph that it runs.
-SUBGRAPH_FIELDS = (
-    "condSubgraphIndex",
-    "bodySubgraphIndex",
-    "thenSubgraphIndex",
-    "elseSubgraphIndex",
-    "initSubgraphIndex",
-    "decompositionSubgraphIndex",
-    "comparatorSubgraphIndex",
-    "updateComputationSubgraphIndex",
-    "branchSubgraphIndices",
-)
+Shape = tuple[int, ...]
+_Options = TypeVar("_Options", bound=Options)
 
 
 @dataclass(eq=False, repr=False)
 class Tensor:
-    """`dtype` is the schema's type name in lower case. Never write into `data`: replace it."""
+    """`dtype` is the schema's type name in lower case."""
 
     name: str
     shape: tuple[int, ...]
     dtype: str = "float32"
-    data: Array | None = None  # int4 and int2 codes are unpacked to int8; strings are raw bytes
+    weight: Weight | None = None  # int4 and int2 codes are unpacked to int8; strings are raw bytes
     grid: Grid | None = None
     trained: TrainedWeights | None = None
     open_shape: tuple[int, ...] | None = None  # the shape, with -1 where a size may change
@@ -45,21 +37,39 @@ class Tensor:
     @classmethod
     def constant(cls, name: str, values: Any, dtype: str = "float32") -> Tensor:
         data = np.asarray(values, dtype)
-        return cls(name, data.shape, dtype, data)
+        return cls(name, data.shape, dtype, Weight(data))
+
+    def with_values(self, values: Array) -> Tensor:
+        """A constant in this one's place, with a buffer of its own."""
+        return replace(self, shape=values.shape, weight=Weight(values))
 
     @property
     def values(self) -> Array:
-        """A constant's data."""
-        assert self.data is not None, f"{self.name} is not a constant"
-        return self.data
+        assert self.weight is not None, f"{self.name} is not a constant"
+        return self.weight.values
 
     @property
     def is_constant(self) -> bool:
-        return self.data is not None
+        return self.weight is not None
 
     @property
     def is_float(self) -> bool:
         return self.dtype == "float32"
+
+    def derived(self, key: Hashable, compute: Callable[[Array], Array]) -> Tensor:
+        """Like `with_values`, and those who derive a constant with one key share the result."""
+        assert self.weight is not None, f"{self.name} is not a constant"
+        weight = self.weight.derived(key, compute)
+        return replace(self, shape=weight.values.shape, weight=weight)
+
+    @property
+    def per_axis(self) -> bool:
+        return self.grid is not None and self.grid.per_axis
+
+    @property
+    def is_static(self) -> bool:
+        """Whether it has axes, all of a known size above zero."""
+        return self.open_shape is None and bool(self.shape) and self.size > 0
 
     @property
     def size(self) -> int:
@@ -71,21 +81,30 @@ class Tensor:
 
 @dataclass(eq=False)
 class Op:
-    """`kind` is the builtin's name or CUSTOM, and `options` an options object of the schema.
+    """`kind` is the builtin's name or CUSTOM. `quant.ops` has all that is known of each kind.
 
-    A FAKE_QUANT op whose options are a TrainedGrid marks a trained activation grid. It is never
-    written to a file.
+    An op with a `trained_grid` marks where a fake-quant node stood. It is never written to a file.
     """
 
     kind: str
     inputs: list[Tensor | None]  # None is an optional operand that is left out
     outputs: list[Tensor]
-    options: Any = None
+    options: Options | None = None
     custom_code: str | None = None
     custom_options: bytes | None = None
     intermediates: list[Tensor] = field(default_factory=list)
     version: int = 1
     origin: tuple[str, str] | None = None  # the `layer` of the source op that a rewrite replaced
+    callees: tuple[int, ...] = ()  # a loop's condition and body, or a branch's two sides
+    trained_grid: TrainedGrid | None = None
+
+    @classmethod
+    def marker(cls, source: Tensor, result: Tensor, grid: TrainedGrid) -> Op:
+        return cls("FAKE_QUANT", [source], [result], trained_grid=grid)
+
+    def options_as(self, kind: type[_Options]) -> _Options:
+        """The options, or the defaults if the op has none of this kind."""
+        return self.options if isinstance(self.options, kind) else kind()
 
     @property
     def layer(self) -> tuple[str, str]:
@@ -101,17 +120,17 @@ class Op:
         return self.custom_code or self.kind
 
     @property
+    def activation(self) -> Activation:
+        """The one that is fused into the op."""
+        return self.options.activation if isinstance(self.options, Fused) else "NONE"
+
+    @property
     def output(self) -> Tensor:
         return self.outputs[0]
 
     @property
     def operands(self) -> list[Tensor]:
         return [tensor for tensor in self.inputs if tensor is not None]
-
-    @property
-    def called_subgraphs(self) -> list[int]:
-        fields = (getattr(self.options, name, ()) for name in SUBGRAPH_FIELDS)
-        return [int(index) for indices in fields if indices != () for index in np.ravel(indices)]
 
     def input(self, index: int) -> Tensor:
         tensor = self.inputs[index]

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Range = tuple[float, float]
+EVERYTHING: Range = (-np.inf, np.inf)
 
 STORAGE_BITS = {"int2": 2, "int4": 4, "int8": 8, "uint8": 8, "int16": 16, "int32": 32, "int64": 64}
 
@@ -16,6 +18,10 @@ STORAGE_BITS = {"int2": 2, "int4": 4, "int8": 8, "uint8": 8, "int16": 16, "int32
 def code_limits(dtype: str) -> tuple[int, int]:
     bits = STORAGE_BITS[dtype]
     return (0, 2**bits - 1) if dtype == "uint8" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+def clip_range(span: Range, limits: Range) -> Range:
+    return min(max(span[0], limits[0]), limits[1]), max(min(span[1], limits[1]), limits[0])
 
 
 def along(values: Array, axis: int, rank: int) -> Array:
@@ -119,6 +125,10 @@ class TrainedGrid:
     axis: int | None = None
     ties: Literal["up", "even"] = "up"
     inverse: Array | None = None  # the source op multiplies by this, if it does not divide by scale
+
+    @property
+    def range(self) -> Range:
+        return float(np.min(self.low * self.scale)), float(np.max(self.high * self.scale))
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from quant.backends.litert.schema import SAME
-from quant.ir.graph import Op
+from quant.ir.graph import Op, Shape
 from quant.ir.grid import Array
+from quant.ir.options import Pool2D, Windowed
 
 Pair = tuple[int, int]
+
+
+def window_count(size: int, taps: int, stride: int, dilation: int, same: bool) -> int:
+    return -(-(size if same else size - (taps - 1) * dilation) // stride)
 
 
 @dataclass(frozen=True)
@@ -26,24 +31,41 @@ class Window:
     same: bool
 
     @classmethod
-    def of(cls, op: Op, fine: tuple[int, ...], coarse: tuple[int, ...]) -> Window:
-        opts = op.options
-        pooled = op.kind.endswith("POOL_2D")
-        rows, columns = (opts.filterHeight, opts.filterWidth) if pooled else op.input(1).shape[1:3]
-        return cls(
-            (fine[-3], fine[-2]),
-            (coarse[-3], coarse[-2]),
-            (rows, columns),
-            (opts.strideH, opts.strideW),
-            (getattr(opts, "dilationHFactor", 1), getattr(opts, "dilationWFactor", 1)),
-            opts.padding == SAME,
+    def of(cls, op: Op, fine: Shape, coarse: Shape | None = None) -> Window:
+        """For a pool, or an op with a filter of [_, rows, columns, _] as its second operand."""
+        options = op.options_as(Windowed)
+        if isinstance(options, Pool2D):
+            taps = options.filter_height, options.filter_width
+        else:
+            taps = op.input(1).shape[1], op.input(1).shape[2]
+        same, sides = options.padding == "SAME", (fine[-3], fine[-2])
+        rows, columns = (
+            coarse[-3:-1]
+            if coarse
+            else map(
+                partial(window_count, same=same), sides, taps, options.strides, options.dilations
+            )
         )
+        return cls(sides, (rows, columns), taps, options.strides, options.dilations, same)
+
+    @property
+    def padding(self) -> list[list[int]]:
+        """The rows and the columns by which the windows overhang, before and after."""
+        amounts = []
+        for axis in (0, 1):
+            reach = (self.taps[axis] - 1) * self.dilations[axis] + 1
+            total = max((self.coarse[axis] - 1) * self.strides[axis] + reach - self.fine[axis], 0)
+            before = total // 2 if self.same else 0
+            amounts.append([before, total - before])
+        return amounts
+
+    @property
+    def is_padded(self) -> bool:
+        return bool(np.any(self.padding))
 
     def _starts(self, axis: int) -> list[int]:
         """Where each tap of the first window lies."""
-        reach = (self.taps[axis] - 1) * self.dilations[axis] + 1
-        padding = max((self.coarse[axis] - 1) * self.strides[axis] + reach - self.fine[axis], 0)
-        before = padding // 2 if self.same else 0
+        before = self.padding[axis][0]
         return [tap * self.dilations[axis] - before for tap in range(self.taps[axis])]
 
     def _slices(self, axis: int) -> Iterator[tuple[int, slice, slice]]:

@@ -7,25 +7,7 @@ from dataclasses import dataclass, field
 from quant.api.report import Finding
 from quant.ir.graph import Op, Tensor
 from quant.ir.grid import Grid, TrainedGrid
-
-
-@dataclass(frozen=True)
-class Precision:
-    """How one op computes."""
-
-    scheme: str
-    weight_bits: int = 8
-    activation_bits: int = 8
-    reason: str | None = None  # why it is not what the recipe asked for
-
-    @property
-    def dtype(self) -> str:
-        """The type of the op's activations."""
-        return {"w8a8": "int8", "w4a8": "int8", "w8a16": "int16"}.get(self.scheme, "float32")
-
-    @property
-    def is_integer(self) -> bool:
-        return self.dtype != "float32"
+from quant.ir.precision import Precision
 
 
 @dataclass

@@ -4,36 +4,27 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 
-from quant.analysis.visible import EVERYTHING, Range, clip_range
+from quant.analysis.ranges import Ranges
 from quant.ir.edit import Groups, sole_consumers
 from quant.ir.graph import Op, Subgraph, Tensor
-from quant.ir.grid import Grid
-from quant.ops.roles import RULES, real_operands, real_results
-from quant.plan import Precision
-from quant.plan.trained import Moves, covering_grid, in_type, trained_activation_grid, unclipped
+from quant.ir.grid import Grid, Range
+from quant.ir.moved_grids import MovedGrids
+from quant.ir.precision import Precision
+from quant.ops.roles import (
+    filter_layout,
+    has_role,
+    integer_kernel,
+    only_clamps,
+    real_operands,
+    real_results,
+    rounds,
+)
+from quant.plan.trained import covering_grid, in_type, trained_activation_grid, unclipped
 
 # A tensor in one integer type. Ops of different widths read different forms of it.
-Form = tuple[Tensor, str]
-# Picks the range for tensors that share a grid of so many steps, given the one that covers them.
-RangeChooser = Callable[[list[Tensor], Range, int], Range]
-
-
-@dataclass
-class Ranges:
-    """What calibration found. `spans` are already clipped to what is `visible`."""
-
-    spans: Mapping[Tensor, Range] = field(default_factory=dict)
-    visible: Mapping[Tensor, Range] = field(default_factory=dict)
-    choose: RangeChooser | None = None
-
-    def of(self, tensor: Tensor) -> Range | None:
-        if tensor.is_constant and tensor.size:
-            span = float(tensor.values.min()), float(tensor.values.max())
-            return clip_range(span, self.visible.get(tensor, EVERYTHING))
-        return self.spans.get(tensor)
+TypedTensor = tuple[Tensor, str]
 
 
 class ActivationGrids:
@@ -44,7 +35,7 @@ class ActivationGrids:
         subgraph: Subgraph,
         precisions: Mapping[Op, Precision],
         ranges: Ranges,
-        moves: Moves,
+        moves: MovedGrids,
         narrow: bool,
         on_device: bool,
     ) -> None:
@@ -52,20 +43,20 @@ class ActivationGrids:
         self.ranges = ranges
         self.narrow = narrow
         self.groups = Groups()
-        self.fixed: dict[Form, Grid] = {}  # by the root of a group, like the next two
-        self.chosen: dict[Form, Grid | None] = {}
-        self.members: defaultdict[Form, list[Tensor]] = defaultdict(list)
-        self.bits: dict[Form, int] = {}
-        self.symmetric: set[Form] = set()
+        self.fixed: dict[TypedTensor, Grid] = {}  # by the root of a group, like the next two
+        self.chosen: dict[TypedTensor, Grid | None] = {}
+        self.members: defaultdict[TypedTensor, list[Tensor]] = defaultdict(list)
+        self.bits: dict[TypedTensor, int] = {}
+        self.symmetric: set[TypedTensor] = set()
         self.sole = sole_consumers(subgraph)
         self.written: dict[Tensor, str] = {}
-        self.feeders: defaultdict[Tensor, list[Form]] = defaultdict(list)
+        self.feeders: defaultdict[Tensor, list[TypedTensor]] = defaultdict(list)
 
         integer = [op for op in subgraph.ops if precisions[op].is_integer]
         self.trained = {
-            op: trained_activation_grid(op.options, op.name, moves)
+            op: trained_activation_grid(op.trained_grid, op.name, moves)
             for op in integer
-            if op.kind == "FAKE_QUANT"
+            if op.trained_grid
         }
         self.wanted = self._wanted_by_markers(subgraph)
         for op in integer:
@@ -78,8 +69,7 @@ class ActivationGrids:
         wanted: dict[Tensor, Grid] = {}
         for op in reversed(subgraph.ops):
             grid = self.trained.get(op)
-            rule = RULES.get(op.kind)
-            if rule and (rule.scale == "move" or rule.clamp) and len(op.outputs) == 1:
+            if not rounds(op) and len(op.outputs) == 1:
                 grid = wanted.get(op.output)
             if grid:
                 wanted |= {t: grid for t in real_operands(op) if self.sole.get(t) is op}
@@ -90,7 +80,7 @@ class ActivationGrids:
         inputs = [(tensor, dtype) for tensor in real_operands(op) if not tensor.is_constant]
         outputs = [(tensor, dtype) for tensor in real_results(op)]
         self.written |= dict(outputs)
-        if op.kind == "FAKE_QUANT":
+        if op.trained_grid:
             self.fixed[self.groups.find(outputs[0])] = self.trained[op]
             return
         for form in (*inputs, *outputs):
@@ -99,37 +89,42 @@ class ActivationGrids:
         for form in inputs:
             if (grid := self._exact_in(form)) is not None:
                 self.fixed.setdefault(self.groups.find(form), grid)
-        rule = RULES[op.kind]
-        if (grid := rule.output_grid(dtype)) is not None and not self._is_faint_tanh(op, dtype):
+        rule = integer_kernel(op)
+        if (grid := rule.output_grid(dtype)) is not None and not self._is_faint(op, dtype):
             self.fixed[self.groups.find(outputs[0])] = grid
         elif rule.shares_grid:
             self._share(op, inputs, outputs)
-        elif rule.clamp and inputs and op.input(0) in self.sole and not self._is_fixed(inputs[0]):
+        elif (
+            only_clamps(op)
+            and inputs
+            and op.input(0) in self.sole
+            and not self._is_fixed(inputs[0])
+        ):
             self.groups.join(inputs[0], outputs[0])
-        elif op.kind in ("EQUAL", "NOT_EQUAL") and self.on_device and len(inputs) == 2:
+        elif has_role(op, "equality") and self.on_device and len(inputs) == 2:
             if not any(map(self._is_fixed, inputs)):  # one grid keeps equal values equal
                 self.groups.join(*inputs)
-        elif op.kind == "FULLY_CONNECTED" and not op.input(1).is_constant:
+        elif filter_layout(op) == "dense" and not op.input(1).is_constant:
             self.symmetric.add((op.input(1), dtype))
 
-    def _is_faint_tanh(self, op: Op, dtype: str) -> bool:
-        """LiteRT's int8 TANH is a table, for any grid. Results near zero need a finer one."""
-        if op.kind != "TANH" or dtype != "int8" or self.on_device:
+    def _is_faint(self, op: Op, dtype: str) -> bool:
+        """Results near zero need a finer grid than the usual one, if the kernel takes any."""
+        if not integer_kernel(op).any_int8_output or dtype != "int8" or self.on_device:
             return False
         span = self.ranges.of(op.output)
         return span is not None and max(-span[0], span[1]) < 0.5
 
-    def _exact_in(self, form: Form) -> Grid | None:
+    def _exact_in(self, form: TypedTensor) -> Grid | None:
         """A fixed grid that the tensor has in the other type, if this type can hold it too."""
         tensor, dtype = form
         written = self.written.get(tensor, dtype)
         grid = self.fixed.get(self.groups.find((tensor, written)))
         return in_type(grid, dtype) if grid and written != dtype else None
 
-    def _is_fixed(self, form: Form) -> bool:
+    def _is_fixed(self, form: TypedTensor) -> bool:
         return self.groups.find(form) in self.fixed
 
-    def _share(self, op: Op, inputs: list[Form], outputs: list[Form]) -> None:
+    def _share(self, op: Op, inputs: list[TypedTensor], outputs: list[TypedTensor]) -> None:
         """Join the results with each operand that loses nothing by it; the rest get converted."""
         for form in outputs[1:]:
             self.groups.join(outputs[0], form)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from quant.analysis.visible import Range
+from quant.analysis.ranges import Ranges
 from quant.ir.edit import Groups
 from quant.ir.graph import Model, Op, Tensor
-from quant.ir.grid import Grid
+from quant.ir.grid import Grid, Range
+from quant.ir.precision import FLOAT32
+from quant.ops.roles import has_role
 from quant.passes.canonicalize.variables import variable_uses
-from quant.plan import Plan, Precision
-from quant.plan.activations import Ranges
+from quant.plan import Plan
 from quant.plan.trained import covering_grid
 
 
@@ -29,22 +30,22 @@ class Link:
 def links_of(model: Model) -> list[Link]:
     links = [link for op in model.ops() for link in _call_links(model, op)]
     for uses in variable_uses(model):
-        reads = [(op, 1) for op in uses if op.kind == "ASSIGN_VARIABLE"]
-        writes = [(op, 0) for op in uses if op.kind == "READ_VARIABLE"]
+        reads = [(op, 1) for op in uses if has_role(op, "writes state")]
+        writes = [(op, 0) for op in uses if has_role(op, "reads state")]
         held = [op.output for op, _ in writes] + [op.input(1) for op, _ in reads]
         links.append(Link(held, reads=reads, writes=writes))
     return [link for link in _joined(links) if all(tensor.is_float for tensor in link.inner)]
 
 
 def _call_links(model: Model, op: Op) -> Iterator[Link]:
-    callees = [model.subgraphs[index] for index in op.called_subgraphs]
-    if op.kind == "WHILE":
+    callees = [model.subgraphs[index] for index in op.callees]
+    if has_role(op, "loop"):
         condition, body = callees
         for place, (first, last) in enumerate(zip(op.operands, op.outputs, strict=True)):
             inner = [body.outputs[place], body.inputs[place]]
             ends = [*inner, condition.inputs[place]]
             yield Link(inner, [first, last], ends, [(op, place)], [(op, place)])
-    elif op.kind == "IF":
+    elif has_role(op, "branch"):
         for place, tensor in enumerate(op.operands[1:]):
             inner = [branch.inputs[place] for branch in callees]
             yield Link(inner, [tensor], inner, reads=[(op, place + 1)])
@@ -89,14 +90,14 @@ def carry_integers(plan: Plan, links: list[Link], ranges: Ranges) -> None:
     in_float = {
         tensor
         for op, step in plan.steps.items()
-        if not step.precision.is_integer and not op.called_subgraphs and op.kind != "READ_VARIABLE"
+        if not step.precision.is_integer and not op.callees and not has_role(op, "reads state")
         for tensor in op.outputs
     }
     for link in links:
         grid = _carrying_grid(link, planned, ranges) if in_float.isdisjoint(link.inner) else None
         for op, _ in (*link.reads, *link.writes):
-            if grid or op.called_subgraphs:
-                plan.steps[op].precision = Precision("float32")
+            if grid or op.callees:
+                plan.steps[op].precision = FLOAT32
         if grid:
             plan.ends |= dict.fromkeys(link.ends, grid)
             for op, place in link.reads:

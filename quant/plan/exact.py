@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from quant.ir.graph import Model, Op, Subgraph, Tensor
-from quant.ops.roles import DETECTOR, RULES, real_operands, real_results, scale_rule
+from quant.ops.control import DETECTOR
+from quant.ops.roles import has_role, only_moves, real_operands, real_results
 
 
 def exact_ops(model: Model) -> dict[Op, str | None]:
@@ -15,13 +16,15 @@ def exact_ops(model: Model) -> dict[Op, str | None]:
         exact = exact_tensors(subgraph)
         for op in subgraph.ops if exact else ():
             reads = exact.intersection(op.operands) and (
-                _moves(op) or _compares(op) or op.kind == "CAST"
+                only_moves(op) or has_role(op, "comparison", "cast")
             )
-            if reads or (exact.intersection(op.outputs) and (_moves(op) or _follows(op, exact))):
+            if reads or (
+                exact.intersection(op.outputs) and (only_moves(op) or _follows(op, exact))
+            ):
                 ops[op] = None
     for op in model.ops():
-        if op.kind == "WHILE":
-            condition, body = (model.subgraphs[index] for index in op.called_subgraphs)
+        if has_role(op, "loop"):
+            condition, body = (model.subgraphs[index] for index in op.callees)
             ops |= dict.fromkeys(condition.ops)
             reason = "a loop's condition reads it, and might never turn false once it is rounded"
             ops |= dict.fromkeys(_steering(condition, body), reason)
@@ -30,8 +33,8 @@ def exact_ops(model: Model) -> dict[Op, str | None]:
 
 def exact_tensors(subgraph: Subgraph) -> set[Tensor]:
     """Whole numbers that are kept in floats, such as token ids, and a detector's results."""
-    ids = [op.input(0) for op in subgraph.ops if op.kind == "CAST" and "int" in op.output.dtype]
-    exact = _sources(subgraph, [tensor for tensor in ids if tensor.is_float], _moves)
+    ids = [op.input(0) for op in subgraph.ops if has_role(op, "cast") and "int" in op.output.dtype]
+    exact = _sources(subgraph, [tensor for tensor in ids if tensor.is_float], only_moves)
     detected: set[Tensor] = set()
     for op in subgraph.ops:
         if op.custom_code == DETECTOR or _follows(op, detected):
@@ -39,17 +42,9 @@ def exact_tensors(subgraph: Subgraph) -> set[Tensor]:
     return exact | detected
 
 
-def _moves(op: Op) -> bool:
-    return scale_rule(op) == "move"
-
-
-def _compares(op: Op) -> bool:
-    return op.kind in RULES and RULES[op.kind].compares
-
-
 def _follows(op: Op, tensors: set[Tensor]) -> bool:
     """Whether the op only rearranges or shifts these tensors."""
-    if not tensors or not (_moves(op) or op.kind in ("ADD", "SUB", "MUL")):
+    if not tensors or not (only_moves(op) or has_role(op, "arithmetic")):
         return False
     live = [tensor for tensor in real_operands(op) if not tensor.is_constant]
     return bool(live) and tensors.issuperset(live)

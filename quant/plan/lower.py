@@ -8,28 +8,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from quant.backends.litert.reader import release_pages
-from quant.backends.litert.schema import TYPE_CODES, options
+from quant.backends.litert.table import for_xnnpack
 from quant.backends.litert.versions import operator_version
-from quant.ir.edit import for_xnnpack, with_options
 from quant.ir.graph import Model, Op, Subgraph, Tensor
-from quant.ir.grid import Array, Grid, code_limits
-from quant.ops.roles import RULES, clamp_of, filter_of, scalar_operand
+from quant.ir.grid import Grid, code_limits
+from quant.ir.options import Arithmetic, Options, Weighted
+from quant.ops.common import scalar_operand
+from quant.ops.registry import definition
+from quant.ops.roles import clamp_of, filter_of, has_role, only_clamps, shares_grid, table_of
 from quant.plan import Plan, Step
 from quant.plan.trained import unclipped
+from quant.system.pages import release_pages
 
 # It would be stale: runtimes go by the operator versions.
 _STALE_METADATA = "min_runtime_version"
 _MIN_FLOAT16_SIZE = 32  # a smaller constant saves less than its conversion costs
 
-Codes = dict[tuple[object, ...], tuple[Array, Array]]
-
 
 def lower(model: Model, plan: Plan) -> Model:
-    codes: Codes = {}
     subgraphs = []
     for subgraph in model.subgraphs:
-        lowering = Lowering(subgraph, plan.ends, codes)
+        lowering = Lowering(subgraph, plan.ends)
         for op in subgraph.ops:
             lowering.add(op, plan.steps[op])
         subgraphs.append(lowering.finish())
@@ -44,11 +43,10 @@ def _is_narrow(grid: Grid) -> bool:
 class Lowering:
     """Lowers one subgraph, an op at a time. `ops` is what it has written so far."""
 
-    def __init__(self, subgraph: Subgraph, ends: dict[Tensor, Grid], codes: Codes) -> None:
+    def __init__(self, subgraph: Subgraph, ends: dict[Tensor, Grid]) -> None:
         self.source = subgraph
         self.ends = ends
-        self.is_trained = any(op.kind == "FAKE_QUANT" for op in subgraph.ops)
-        self.codes = codes  # shared between subgraphs, so that shared weights are stored once
+        self.is_trained = any(op.trained_grid for op in subgraph.ops)
         self.ops: list[Op] = []
         self.native: dict[Tensor, Tensor] = {}
         self.forms: dict[tuple[Tensor, object], Tensor] = {}
@@ -56,14 +54,14 @@ class Lowering:
         self.native |= zip(subgraph.inputs, self.inputs, strict=True)
 
     def add(self, op: Op, step: Step) -> None:
-        if op.kind == "FAKE_QUANT" or (step.precision.is_integer and RULES[op.kind].clamp):
+        if op.trained_grid or (step.precision.is_integer and only_clamps(op)):
             self.native[op.output] = self._clamp(self.form(op.input(0), step.output), *clamp_of(op))
             return
         if step.precision.is_integer and (source := _needs_no_bound(op, step.outputs)):
             self.native[op.output] = self.form(source, step.output)
             return
         inputs = [self._operand(op, step, index) for index in range(len(op.inputs))]
-        keeps_codes = op.kind in RULES and RULES[op.kind].shares_grid
+        keeps_codes = shares_grid(op)
         results = [
             self._like(tensor, unclipped(grid) if grid and not keeps_codes else grid)
             for tensor, grid in zip(op.outputs, step.outputs, strict=True)
@@ -104,14 +102,14 @@ class Lowering:
         return forms | {self.native[tensor] for tensor in tensors if tensor in self.native}
 
     def _operand(self, op: Op, step: Step, index: int) -> Tensor | None:
-        tensor, grid, scheme = op.inputs[index], step.inputs[index], step.precision.scheme
+        tensor, grid, precision = op.inputs[index], step.inputs[index], step.precision
         if tensor is None:
             return None
-        if scheme == "float16" and tensor.is_constant and tensor.is_float:
+        if precision.weights == "float16" and tensor.is_constant and tensor.is_float:
             return self._halved(tensor)
         operand = self.form(tensor, grid)
         # Blocks have no DEQUANTIZE, and a lookup would convert its whole table.
-        if grid and scheme == "weight-only" and not grid.block and op.kind != "EMBEDDING_LOOKUP":
+        if grid and precision.is_weight_only and not grid.block and not table_of(op):
             if (operand, None) not in self.forms:
                 self.forms[operand, None] = self._convert(operand, None)
             return self.forms[operand, None]
@@ -123,23 +121,20 @@ class Lowering:
         return replace(tensor, dtype=grid.dtype, grid=grid, trained=None)
 
     def _constant(self, tensor: Tensor, grid: Grid | None) -> Tensor:
-        constant = self._like(tensor, grid)
         if grid and tensor.is_constant:
-            key = id(tensor.values), grid.key
-            if key not in self.codes:  # holding the values keeps their id unique
-                self.codes[key] = grid.encode(tensor.values), tensor.values
-                release_pages(tensor.size)
-            constant.data = self.codes[key][0]
-        return constant
+            tensor = tensor.derived((grid.key, grid.low, grid.high), grid.encode)
+            release_pages(tensor.size)
+        return self._like(tensor, grid)
 
     def _halved(self, tensor: Tensor) -> Tensor:
-        if tensor.size < _MIN_FLOAT16_SIZE or np.abs(tensor.values).max() > 65504:
+        if (
+            tensor.size < _MIN_FLOAT16_SIZE
+            or np.abs(tensor.values).max() > np.finfo(np.float16).max
+        ):
             return self.form(tensor, None)
         if (tensor, "float16") not in self.forms:
-            key = id(tensor.values), "float16"
-            if key not in self.codes:
-                self.codes[key] = tensor.values.astype(np.float16), tensor.values
-            half = Tensor(tensor.name, tensor.shape, "float16", self.codes[key][0])
+            halved = tensor.derived("float16", lambda values: values.astype(np.float16))
+            half = Tensor(tensor.name, tensor.shape, "float16", halved.weight)
             self.forms[tensor, "float16"] = self._conversion("DEQUANTIZE", half, None)
         return self.forms[tensor, "float16"]
 
@@ -179,8 +174,8 @@ class Lowering:
         code = (code_limits(grid.dtype)[1] + 1) // 2
         one = Tensor.constant(f"{tensor.name}/one", code, grid.dtype)
         one.grid = Grid.full(grid.dtype, 1 / code)
-        result = self._like(replace(tensor, data=None), grid)
-        return self._append(Op("MUL", [tensor, one], [result], options("Mul"))).output
+        result = self._like(replace(tensor, weight=None), grid)
+        return self._append(Op("MUL", [tensor, one], [result], Arithmetic())).output
 
     def _clamp(self, tensor: Tensor, low: float, high: float) -> Tensor:
         """Clip to real bounds, unless the tensor's grid already ends there."""
@@ -202,7 +197,7 @@ class Lowering:
 
 def _needs_no_bound(op: Op, grids: list[Grid | None]) -> Tensor | None:
     """The live operand of a MINIMUM or MAXIMUM whose constant lies beyond the result's grid."""
-    found = scalar_operand(op) if op.kind in ("MINIMUM", "MAXIMUM") else None
+    found = scalar_operand(op) if has_role(op, "bound") else None
     if found is None or grids[0] is None:
         return None
     low, high = grids[0].range
@@ -215,14 +210,11 @@ def _within(inner: Grid, outer: Grid) -> bool:
     return outer.range[0] - slack <= inner.range[0] and inner.range[1] <= outer.range[1] + slack
 
 
-def _options(op: Op, step: Step) -> object:
-    if step.precision.dtype == "int16" and op.kind in ("ADD", "SUB"):
-        return with_options(op, op.kind.title(), potScaleInt16=False)
-    filter = filter_of(op)
-    hybrid = filter is not None and step.inputs[filter.index] and not step.precision.is_integer
-    tables = {"FULLY_CONNECTED": "FullyConnected", "BATCH_MATMUL": "BatchMatMul"}
-    if hybrid and step.precision.scheme == "dynamic" and op.kind in tables:
-        return with_options(op, tables[op.kind], asymmetricQuantizeInputs=True)
-    if getattr(op.options, "quantizedBiasType", 0):
-        return with_options(op, "", quantizedBiasType=TYPE_CODES["float32"])
-    return op.options
+def _options(op: Op, step: Step) -> Options | None:
+    if step.precision.compute == "int16" and definition(op).options is Arithmetic:
+        return replace(op.options_as(Arithmetic), pot_scale_int16=False)
+    filter, kind = filter_of(op), definition(op).options
+    if filter is None or kind is None or not issubclass(kind, Weighted):
+        return op.options
+    dynamic = step.precision.compute == "dynamic" and step.inputs[filter.index] is not None
+    return replace(op.options_as(kind), asymmetric_inputs=dynamic, bias_type="float32")

@@ -6,21 +6,20 @@ would have a code or two.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
+from quant.analysis.ranges import Ranges
 from quant.api.recipe import Recipe
 from quant.api.report import Finding
-from quant.backends import Target
+from quant.backends.backend import Backend
+from quant.backends.litert.table import LITERT
 from quant.ir.graph import Model, Op, Tensor
-from quant.ops.roles import RULES, real_operands, scale_rule
-from quant.plan import Precision
-from quant.plan.activations import Ranges
+from quant.ir.precision import Precision
+from quant.ops.roles import has_role, only_moves, real_operands
 
 _MISMATCH = 16.0
 
 
 def widen_mixed_outputs(
-    model: Model, precisions: dict[Op, Precision], ranges: Ranges, recipe: Recipe, target: Target
+    model: Model, precisions: dict[Op, Precision], ranges: Ranges, recipe: Recipe, target: Backend
 ) -> list[Finding]:
     findings = []
     for entry in model.entries():
@@ -32,9 +31,9 @@ def widen_mixed_outputs(
             if not widths or max(widths) < _MISMATCH * min(widths):
                 continue
             fits = recipe.ends.output in ("float32", "int16")
-            fits &= all(RULES[op.kind].int16_version and target.runs(op, "int16") for op in ops)
+            fits &= all(LITERT.runs(op, "int16") and target.runs(op, "int16") for op in ops)
             for op in ops if fits else ():
-                precisions[op] = replace(precisions[op], scheme="w8a16", activation_bits=16)
+                precisions[op] = precisions[op].in_int16()
             findings.append(_finding(name, output, max(widths) / min(widths), fits))
     return findings
 
@@ -48,12 +47,12 @@ def _assembly(
     while stack:
         tensor = stack.pop()
         op = producers.get(tensor)
-        if op is None or scale_rule(op) != "move" or precisions[op].dtype != "int8":
+        if op is None or not only_moves(op) or precisions[op].dtype != "int8":
             parts.append(tensor)
         elif op not in ops:
             ops[op] = None
             stack += real_operands(op)
-    joins = any(op.kind in ("CONCATENATION", "PACK") for op in ops)
+    joins = any(has_role(op, "join") for op in ops)
     return (list(ops), parts) if joins else ([], [])
 
 

@@ -9,23 +9,32 @@ from math import prod
 
 import numpy as np
 
+from quant.analysis.ranges import Ranges
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
 from quant.api.report import Finding
-from quant.backends import Target
+from quant.backends.backend import Backend
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Grid
-from quant.ops.roles import COMPARISON_STEPS, MAX_RESCALE, RULES, constant_filter
-from quant.plan import Plan, Precision, Step
-from quant.plan.activations import ActivationGrids, Ranges
+from quant.ir.moved_grids import MovedGrids
+from quant.ir.precision import Precision
+from quant.ops.roles import (
+    MAX_RESCALE,
+    constant_filter,
+    has_role,
+    integer_kernel,
+)
+from quant.plan import Plan, Step
+from quant.plan.activations import ActivationGrids
 from quant.plan.boundaries import carry_integers, links_of, with_linked_spans
 from quant.plan.exact import exact_tensors
 from quant.plan.outputs import widen_mixed_outputs
 from quant.plan.precision import in_float
 from quant.plan.refine import refine
-from quant.plan.trained import Moves, unclipped
+from quant.plan.trained import unclipped
 from quant.plan.weights import FilterGrids, bias_grid, constant_grid
 
+_SAFE_RESCALE = MAX_RESCALE - 8  # leaves room for the scales that fitting tries
 NO_RANGE = "no data or trained grid tells its range"
 
 
@@ -38,9 +47,9 @@ def make_plan(
     precisions: Mapping[Op, Precision],
     ranges: Ranges,
     recipe: Recipe,
-    target: Target,
+    target: Backend,
 ) -> Plan:
-    moves = Moves(recipe.strict_grids)
+    moves = MovedGrids(recipe.strict_grids)
     filters = FilterGrids(recipe.weights, target, moves)
     plan = Plan({})
     precisions = dict(precisions)
@@ -102,24 +111,24 @@ class _Planner:
                 precision = in_float(op, str(reason), self.filters.target)
                 partly_trained = bool(self.grids.trained) and str(reason) == NO_RANGE
                 if partly_trained and not any(tensor.trained for tensor in op.operands):
-                    precision = replace(precision, scheme="float32")
+                    precision = replace(precision, weights="float32")
                 self.precisions[op] = precision
         return steps if len(steps) == len(self.subgraph.ops) else None
 
     def _step(self, op: Op, precision: Precision) -> Step:
         step = Step(precision, [None] * len(op.inputs), [None] * len(op.outputs))
         filter = constant_filter(op)
-        if op.kind == "FAKE_QUANT":
+        if op.trained_grid:
             step.outputs = [self.grids.trained[op]]
             return step
-        if filter and precision.scheme not in ("float32", "float16"):
+        if filter and precision.weights == "integer":
             if (op, precision) not in self.filter_grids:
                 self.filter_grids[op, precision] = self.filters.choose(op, filter, precision)
             step.inputs[filter.index] = self.filter_grids[op, precision]
         if not precision.is_integer:
             return step
 
-        rule, dtype = RULES[op.kind], precision.dtype
+        rule, dtype = integer_kernel(op), precision.dtype
         step.outputs = [self._grid(t, dtype) if t.is_float else None for t in op.outputs]
         for index, tensor in enumerate(op.inputs):
             if tensor is None or not tensor.is_float:
@@ -151,17 +160,17 @@ class _Planner:
         return grid
 
     def _respect_kernel(self, op: Op, step: Step) -> None:
-        rule = RULES[op.kind]
-        if op.kind in ("EQUAL", "NOT_EQUAL"):
+        rule = integer_kernel(op)
+        if has_role(op, "equality"):
             self._round_alike(op, step)
         steps = [float(grid.scale.max()) for grid in step.inputs if grid]
-        if rule.compares and not all(COMPARISON_STEPS[0] <= s < COMPARISON_STEPS[1] for s in steps):
-            raise _NeedsFloat("the integer kernel compares wrongly at this scale")
-        if op.kind == "MUL":
+        if not all(rule.input_steps[0] <= size < rule.input_steps[1] for size in steps):
+            raise _NeedsFloat("its integer form is wrong at its input's scale")
+        if has_role(op, "product"):
             self._shrink_mask(op, step)
             steps = [step.input(0).step, step.input(1).step]
         if rule.rescale:
-            least = (prod(steps) if rule.rescale == "product" else max(steps)) / (MAX_RESCALE - 8)
+            least = (prod(steps) if rule.rescale == "product" else max(steps)) / _SAFE_RESCALE
             if step.output.step < least * 0.999:
                 if not self.grids.coarsen(op.output, step.precision.dtype, least):
                     raise _NeedsFloat("its input's step is too coarse for its output's grid")

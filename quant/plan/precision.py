@@ -4,23 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import takewhile
 
 from quant.api.errors import InputError
 from quant.api.recipe import Override, Recipe
-from quant.backends import Target
+from quant.backends.backend import Backend
+from quant.backends.litert.table import LITERT
 from quant.ir.graph import Model, Op, Subgraph
-from quant.ops.roles import RULES, constant_filter, filter_of, real_operands, real_results
-from quant.plan import Precision
+from quant.ir.precision import FLOAT32, Precision
+from quant.ops.registry import definition, layer_definition
+from quant.ops.roles import (
+    constant_filter,
+    filter_layout,
+    filter_of,
+    only_clamps,
+    real_operands,
+    real_results,
+    shares_grid,
+    table_of,
+)
 from quant.plan.exact import exact_ops
-from quant.plan.refine import AVERAGES
 
 # In w4a8, a first layer with at most this share of the weights keeps 8 bits.
 _SMALL_SHARE = 0.05
-_MAX_INT8_RUN = 8192
+_SMALL_TABLE = 4096  # values, under which a conversion costs more than int8 saves
 
 
-def choose_precisions(model: Model, recipe: Recipe, target: Target) -> dict[Op, Precision]:
+def choose_precisions(model: Model, recipe: Recipe, target: Backend) -> dict[Op, Precision]:
     """A precision for every op. The recipe's scheme must not be `auto`."""
     layers = {op.layer for op in model.ops()}
     overrides = {layer: row for row in recipe.overrides for layer in layers if row.fits(layer)}
@@ -31,7 +40,7 @@ def choose_precisions(model: Model, recipe: Recipe, target: Target) -> dict[Op, 
         for op in subgraph.ops:
             precision = _requested(recipe, overrides.get(op.layer), op in spared)
             if precision.is_integer and op in wide:
-                precision = replace(precision, scheme="w8a16", activation_bits=16)
+                precision = precision.in_int16()
             if precision.is_integer and op in exact:
                 precisions[op] = in_float(op, exact[op], target)
             else:
@@ -57,15 +66,9 @@ def check_overrides(model: Model, recipe: Recipe) -> None:
 def _requested(recipe: Recipe, override: Override | None, spared: bool) -> Precision:
     """An override names its own widths, so the recipe's num_bits only refine the main scheme."""
     if override is not None:
-        scheme, weight_bits, activation_bits = str(override.scheme), override.num_bits, None
-    else:
-        scheme = "w8a8" if recipe.scheme == "w4a8" and spared else recipe.scheme
-        weight_bits, activation_bits = recipe.weights.num_bits, recipe.activations.num_bits
-    weight_bits = weight_bits or (4 if scheme == "w4a8" else 8)
-    activation_bits = activation_bits or (16 if scheme == "w8a16" else 8)
-    if scheme in ("w8a8", "w4a8") and activation_bits > 8:
-        scheme = "w8a16"
-    return Precision(scheme, weight_bits, activation_bits)
+        return Precision.of(override.scheme, override.num_bits)
+    scheme = "w8a8" if recipe.scheme == "w4a8" and spared else recipe.scheme
+    return Precision.of(scheme, recipe.weights.num_bits, recipe.activations.num_bits)
 
 
 def _spared_from_4_bits(subgraph: Subgraph) -> Iterator[Op]:
@@ -74,100 +77,88 @@ def _spared_from_4_bits(subgraph: Subgraph) -> Iterator[Op]:
     total = sum(op.input(1).size for op in weighted)
     for op in weighted:
         first_and_small = op is weighted[0] and op.input(1).size <= _SMALL_SHARE * total
-        dense = op.layer[1].endswith(("CONV_3D", "LSTM", "RNN"))
-        if first_and_small or not (dense or op.layer[1] in ("CONV_2D", "FULLY_CONNECTED")):
+        bulk = "bulk weights" in layer_definition(op).roles and not table_of(op)
+        if first_and_small or not bulk:
             yield op
 
 
 def _beside_wide_grids(subgraph: Subgraph) -> Iterator[Op]:
     """Ops that read or write a trained grid of over 8 bits, directly or through data movement."""
-    markers = [op for op in subgraph.ops if op.kind == "FAKE_QUANT" and op.options.num_bits > 8]
+    markers = [op for op in subgraph.ops if op.trained_grid and op.trained_grid.num_bits > 8]
     read, written = {op.output for op in markers}, {op.input(0) for op in markers}
 
     def passes_grid_on(op: Op) -> bool:
-        return op.kind in RULES and (RULES[op.kind].shares_grid or bool(RULES[op.kind].clamp))
+        return shares_grid(op) or only_clamps(op)
 
     for op in subgraph.ops:
-        if op.kind != "FAKE_QUANT" and read.intersection(op.operands):
+        if not op.trained_grid and read.intersection(op.operands):
             read.update(op.outputs if passes_grid_on(op) else ())
             yield op
     for op in reversed(subgraph.ops):
-        if op.kind != "FAKE_QUANT" and written.intersection(op.outputs):
+        if not op.trained_grid and written.intersection(op.outputs):
             written.update(op.operands if passes_grid_on(op) else ())
             yield op
 
 
-def _too_coarse_for_their_grids(subgraph: Subgraph, target: Target) -> Iterator[Op]:
+def _too_coarse_for_their_grids(subgraph: Subgraph, target: Backend) -> Iterator[Op]:
     """Ops whose int8 kernel would round to a grid of its own on the way to a trained one."""
-    markers = [op for op in subgraph.ops if op.kind == "FAKE_QUANT"]
-    before = {op.output: float(op.options.scale.max()) for op in markers}
-    after = {op.input(0): float(op.options.scale.max()) for op in markers}
+    markers = {op: float(op.trained_grid.scale.max()) for op in subgraph.ops if op.trained_grid}
+    before = {op.output: step for op, step in markers.items()}
+    after = {op.input(0): step for op, step in markers.items()}
     for op in subgraph.ops if markers else ():
-        step, rule = after.get(op.output) if op.outputs else None, RULES.get(op.kind)
+        step, rule = after.get(op.output) if op.outputs else None, definition(op).integer
         if not (step and rule and rule.int16_version and target.runs(op, "int16")):
             continue
-        if op.kind in AVERAGES and before.get(op.input(0), step) != step:
+        if rule.scale == "same" and before.get(op.input(0), step) != step:
             yield op
         if rule.output and rule.output[0] > 1.25 * step:
             yield op
 
 
-def in_float(op: Op, reason: str | None, target: Target) -> Precision:
+def in_float(op: Op, reason: str | None, target: Backend) -> Precision:
     """The precision of an op that cannot be integer. Its weights still shrink where they can."""
     shrinks = constant_filter(op) is not None and target.runs_scheme("weight-only")
-    return Precision("weight-only" if shrinks else "float32", reason=reason)
+    return Precision(weights="integer" if shrinks else "float32", reason=reason)
 
 
-def supported(op: Op, precision: Precision, target: Target) -> Precision:
+def supported(op: Op, precision: Precision, target: Backend) -> Precision:
     """The nearest precision for which the op has a sound kernel."""
-    if op.kind == "FAKE_QUANT":
-        return Precision("w8a16" if op.options.num_bits > 8 else "w8a8")
+    if op.trained_grid:
+        return Precision.of("w8a16" if op.trained_grid.num_bits > 8 else "w8a8")
     if not real_operands(op) and not real_results(op):
-        return Precision("float32")
+        return FLOAT32
     if not precision.is_integer:
         return _supported_in_float(op, precision)
-    rule = RULES.get(op.kind)
-    if rule is None or not real_operands(op):
+    if definition(op).integer is None or not real_operands(op):
         return in_float(op, "it has no integer kernel", target)
-    if rule.filter and not _takes_its_weights(op):
+    if filter_of(op) and not _takes_its_weights(op):
         return in_float(op, "its weights or its bias are computed at run time", target)
-    if rule.clamp:  # lowering writes it as a conversion, or as MAXIMUM and MINIMUM
+    if only_clamps(op):  # lowering writes it as a conversion, or as MAXIMUM and MINIMUM
         return precision
-    if precision.dtype == "int8" and not target.is_device and _sums_a_long_run(op):
-        return replace(precision, scheme="w8a16", activation_bits=16)
+    if precision.dtype == "int8" and target.needs_int16(op):
+        return precision.in_int16()
     wide = precision.dtype == "int16"
-    if (wide and rule.int16_version is None) or not target.runs(op, precision.dtype):
+    if not (LITERT.runs(op, precision.dtype) and target.runs(op, precision.dtype)):
         reason = f"it has no {precision.dtype} kernel on {target.name}"
         # In float, a device would have to hold the op's constants at four times the size.
         costly = target.is_device and any(t.is_constant and t.size > 1 for t in real_operands(op))
         if wide and (costly or not target.runs(op, "float32")) and target.runs(op, "int8"):
-            return replace(precision, scheme="w8a8", activation_bits=8, reason=reason)
-        if wide and op.kind == "EMBEDDING_LOOKUP":
-            return replace(precision, scheme="w8a8", activation_bits=8)
+            return replace(precision.in_int8(), reason=reason)
+        if wide and filter_layout(op) == "table":
+            return precision.in_int8()
         return in_float(op, reason, target)
     return precision
 
 
-def _sums_a_long_run(op: Op) -> bool:
-    """Whether the op adds up more adjacent values than XNNPACK's int8 kernel gets right."""
-    if op.kind not in ("MEAN", "SUM") or not op.input(1).is_constant:
-        return False
-    shape, run = op.input(0).open_shape or op.input(0).shape, 1
-    axes = {axis % len(shape) for axis in op.input(1).values.flat if shape}
-    for axis in takewhile(axes.__contains__, reversed(range(len(shape)))):
-        run *= shape[axis] if shape[axis] >= 0 else _MAX_INT8_RUN + 1
-    return run > _MAX_INT8_RUN
-
-
 def _takes_its_weights(op: Op) -> bool:
-    if constant_filter(op) or op.kind in ("BATCH_MATMUL", "EMBEDDING_LOOKUP"):
+    if constant_filter(op) or filter_layout(op) in ("batched", "table"):
         return True
-    return op.kind == "FULLY_CONNECTED" and op.optional_input(2) is None
+    return filter_layout(op) == "dense" and op.optional_input(2) is None
 
 
 def _supported_in_float(op: Op, precision: Precision) -> Precision:
-    if precision.scheme in ("float32", "float16") or (filter_of(op) and constant_filter(op)):
+    if precision.weights != "integer" or constant_filter(op):
         return precision
-    if op.kind in ("GATHER", "GATHER_ND") and op.input(0).is_constant and op.input(0).size > 4096:
-        return Precision("w8a8")  # picks codes from the table, and converts only those
-    return Precision("float32")
+    if (table := table_of(op)) and table.size > _SMALL_TABLE:
+        return Precision.of("w8a8")  # picks codes from the table, and converts only those
+    return FLOAT32

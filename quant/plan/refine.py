@@ -13,13 +13,11 @@ import numpy as np
 
 from quant.ir.graph import Op
 from quant.ir.grid import STORAGE_BITS, Array, Grid, code_limits
-from quant.ops.roles import RULES, Filter, constant_filter
+from quant.ops.definition import Filter
+from quant.ops.roles import constant_filter, has_role, integer_kernel, scale_rule
 from quant.plan import Step
 from quant.plan.trained import centred_grid
 from quant.plan.weights import FilterGrids, least_scales
-
-# These round their results to their input's grid.
-AVERAGES = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
 
 # Shares of an op's outputs that are expected to be a step away from the source's. Past the first,
 # operands fill their types. Past the second a small filter is unpacked, past the third any.
@@ -33,23 +31,23 @@ _MAX_MULTIPLE = 127  # XNNPACK takes no QUANTIZE with a larger factor
 def refine(op: Op, step: Step, filters: FilterGrids) -> None:
     """For an integer op whose result is bound for a trained grid."""
     if (filter := constant_filter(op)) and op.input(filter.index).trained:
-        if op.kind != "EMBEDDING_LOOKUP":
+        if filter.layout != "table":
             _refine_filter(op, filter, step, filters)
     elif op.kind == "MEAN" and (sums := _grid_of_sums(op, step)):
         step.outputs = [sums]
     elif _rounds_coarsely(op, step):
         limit = _MAX_MULTIPLE if step.precision.dtype == "int8" else 2**15
         step.inputs = [grid and _finer_activation(grid, limit) for grid in step.inputs]
-        if op.kind in AVERAGES:
+        if scale_rule(op) == "same":
             step.outputs = step.inputs[:1]
 
 
 def _rounds_coarsely(op: Op, step: Step) -> bool:
     if step.precision.dtype == "int16":
-        return op.kind in ("MEAN", "SUM", "MUL", *AVERAGES)
+        return has_role(op, "sum", "product") or scale_rule(op) == "same"
     # Kernels refuse an input whose step is a few hundred times the output's.
     coarsest = max((grid.step for grid in step.inputs if grid), default=0)
-    return bool(RULES[op.kind].rescale) and coarsest > 32 * step.output.step
+    return bool(integer_kernel(op).rescale) and coarsest > 32 * step.output.step
 
 
 def _grid_of_sums(op: Op, step: Step) -> Grid | None:
@@ -84,7 +82,7 @@ def _refine_filter(op: Op, filter: Filter, step: Step, filters: FilterGrids) -> 
         wider = STORAGE_BITS[dtype] > STORAGE_BITS[trained.dtype]
         runs = filters.storage(op, filter, step.precision, *code_limits(dtype)) == dtype
         # XNNPACK, which rounds once, takes no packed convolution.
-        if wider and runs and missed(op.kind != "FULLY_CONNECTED") > tolerated:
+        if wider and runs and missed(filter.layout != "dense") > tolerated:
             step.inputs[filter.index] = _finer_weights(trained, dtype, limit)
 
 

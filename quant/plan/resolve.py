@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from quant.api.errors import InputError
 from quant.api.recipe import INTEGER_SCHEMES, Io, IoType, Recipe, Scheme
-from quant.backends import TARGETS
+from quant.backends.registry import BACKENDS
 from quant.ir.graph import Model
 
 
 def resolve(recipe: Recipe, model: Model, has_data: bool) -> Recipe:
-    target = TARGETS[recipe.target]
-    marked = [op.options.num_bits for op in model.ops() if op.kind == "FAKE_QUANT"]
+    target = BACKENDS[recipe.target]
+    marked = [op.trained_grid.num_bits for op in model.ops() if op.trained_grid]
     scheme = recipe.scheme
     if scheme == "auto":
         scheme = _automatic_scheme(recipe, model, has_data or bool(marked))

@@ -1,32 +1,11 @@
-"""Turns trained grids into grids that a kernel can hold, and says when one had to move."""
+"""Turns trained grids into grids that a kernel can hold."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from quant.api.errors import InputError
-from quant.api.report import Finding
 from quant.ir.grid import Grid, TrainedGrid, code_limits
-
-
-class Moves:
-    """The trained grids that had to move. With `strict_grids`, the first one is an error."""
-
-    def __init__(self, strict: bool) -> None:
-        self.strict = strict
-        self.findings: dict[TrainedGrid, Finding] = {}
-
-    def add(self, node: TrainedGrid, tensor: str, cause: str) -> None:
-        message = f"The trained grid {node.name} of tensor {tensor} cannot be kept: {cause}."
-        if self.strict:
-            raise InputError(
-                "grid_not_representable",
-                f"{message} Retrain it, or set strict_grids to false to use the nearest grid.",
-            )
-        remedy = "The nearest grid that a kernel can hold was used. Retrain it for an exact match."
-        self.findings[node] = Finding(
-            code="grid_moved", severity="warning", tensor=tensor, message=message, remedy=remedy
-        )
+from quant.ir.moved_grids import MovedGrids
 
 
 def centred_grid(dtype: str, step: float, low: int, high: int) -> Grid:
@@ -54,7 +33,7 @@ def unclipped(grid: Grid) -> Grid:
     return Grid.full(grid.dtype, grid.scale, zero)
 
 
-def trained_activation_grid(node: TrainedGrid, tensor: str, moves: Moves) -> Grid:
+def trained_activation_grid(node: TrainedGrid, tensor: str, moves: MovedGrids) -> Grid:
     dtype = "int8" if node.num_bits <= 8 else "int16"
     lowest, highest = code_limits(dtype)
     step, low, high = float(node.scale.max()), int(node.low.min()), int(node.high.max())
@@ -64,7 +43,7 @@ def trained_activation_grid(node: TrainedGrid, tensor: str, moves: Moves) -> Gri
         moves.add(node, tensor, "int16 has no zero point, so its codes do not fit")
     else:
         return centred_grid(dtype, step if step > 0 else 1.0, low, high)
-    span = float(np.min(node.low * node.scale)), float(np.max(node.high * node.scale))
+    span = node.range
     if dtype == "int8":
         return covering_grid(dtype, span)
     step = max(-span[0], span[1]) / highest  # the codes past the range's nearer end stay clipped

@@ -6,16 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from quant.analysis.visible import Range
 from quant.api.errors import InputError
 from quant.api.recipe import Weights
-from quant.backends import Target
-from quant.backends.litert.reader import release_pages
+from quant.backends.backend import Backend
 from quant.ir.graph import Op, Tensor
-from quant.ir.grid import STORAGE_BITS, Array, Grid, along
-from quant.ops.roles import Filter, weight_axis
-from quant.plan import Precision
-from quant.plan.trained import Moves, covering_grid
+from quant.ir.grid import STORAGE_BITS, Array, Grid, Range, along
+from quant.ir.moved_grids import MovedGrids
+from quant.ir.precision import Precision
+from quant.ops.convolution import is_grouped
+from quant.ops.definition import Filter
+from quant.ops.roles import filter_layout, weight_axis
+from quant.plan.trained import covering_grid
+from quant.system.pages import release_pages
 
 # Half of the accumulator is left for the products. int16 kernels accumulate in 48 bits.
 _MAX_BIAS = {"int8": 2.0**30, "int16": 2.0**44}
@@ -44,7 +46,7 @@ def constant_grid(tensor: Tensor, span: Range, dtype: str) -> Grid:
 class FilterGrids:
     """Chooses the grids of filters for one recipe and target."""
 
-    def __init__(self, weights: Weights, target: Target, moves: Moves) -> None:
+    def __init__(self, weights: Weights, target: Backend, moves: MovedGrids) -> None:
         self.weights = weights
         self.target = target
         self.moves = moves
@@ -75,12 +77,11 @@ class FilterGrids:
         return self._grid(op, precision, storage, scale, low, high, axis)
 
     def _per_axis(self, op: Op, precision: Precision, storage: str) -> bool:
-        if op.kind == "EMBEDDING_LOOKUP" and precision.is_integer:
-            return False
-        return self.target.per_axis(op, precision.dtype, storage)
+        one_grid = filter_layout(op) == "table" and precision.is_integer  # with its result
+        return not one_grid and self.target.per_axis(op, precision.dtype, storage)
 
     def storage(self, op: Op, filter: Filter, precision: Precision, low: int, high: int) -> str:
-        converted = precision.scheme == "weight-only" and op.kind != "EMBEDDING_LOOKUP"
+        converted = precision.is_weight_only and filter.layout != "table"
         widths = (2, 4, 8) if converted else filter.widths(precision.dtype)
         for storage in ("int2", "int4"):
             bits = STORAGE_BITS[storage]
@@ -91,7 +92,7 @@ class FilterGrids:
 
     def _takes_blocks(self, op: Op, precision: Precision, storage: str) -> bool:
         block = self.weights.block_size
-        matrix = op.kind in ("FULLY_CONNECTED", "EMBEDDING_LOOKUP") and len(op.input(1).shape) == 2
+        matrix = filter_layout(op) in ("dense", "table") and len(op.input(1).shape) == 2
         whole = bool(block and op.input(1).shape[-1] % block == 0)
         return whole and matrix and storage == "int4" and not precision.is_integer
 
@@ -105,11 +106,12 @@ class FilterGrids:
         high: int,
         axis: int,
     ) -> Grid:
-        grouped = op.kind == "CONV_2D" and op.input(0).shape[3:] != op.input(1).shape[3:]
-        if precision.scheme == "dynamic" and (op.kind == "DEPTHWISE_CONV_2D" or grouped):
+        layout = filter_layout(op)
+        grouped = layout == "convolution" and is_grouped(op)
+        if precision.compute == "dynamic" and (layout == "depthwise" or grouped):
             # Given a single scale, the first kernel returns garbage and the second refuses.
             scale = np.broadcast_to(scale, op.input(1).shape[axis])
-        if storage == "int2" and op.kind == "FULLY_CONNECTED":  # XNNPACK takes it only per axis
+        if storage == "int2" and layout == "dense":  # XNNPACK takes it only per axis
             scale = np.broadcast_to(scale, op.input(1).shape[axis])
         return replace(Grid.full(storage, scale, 0, axis), low=low, high=high)
 

@@ -15,6 +15,7 @@ from quant.api.report import Finding
 from quant.evaluate.diagnosis.sources import error_sources
 from quant.evaluate.measure import Measurement, decibels
 from quant.evaluate.verdict import is_degraded
+from quant.ops.roles import has_role
 from quant.search.attempts import Attempt, Attempts
 from quant.search.ladder import Rung, build_ladder
 
@@ -102,7 +103,7 @@ class Climb:
 
     def _is_recurrent(self) -> bool:
         ops = self.attempts.quantizer.model.ops()
-        return any(op.kind == "WHILE" or any(t.step_of for t in op.outputs) for op in ops)
+        return any(has_role(op, "loop") or any(t.step_of for t in op.outputs) for op in ops)
 
     def _is_costly(self) -> bool:
         """Whether building a file only to see it fall short is worth avoiding."""

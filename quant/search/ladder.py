@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from quant.analysis.budget import op_cost
 from quant.api.recipe import LayerScheme, Override, Recipe, name_pattern
-from quant.backends import Target
+from quant.backends.backend import Backend
 from quant.evaluate.diagnosis.sources import ErrorSource
 from quant.ir.graph import Op, Tensor
-from quant.ops.roles import constant_filter
+from quant.ops.registry import OPS, definition, layer_definition
+from quant.ops.roles import constant_filter, filter_of, gives_probabilities, has_role, table_of
 from quant.plan import Plan
 from quant.plan.widening import ops_around, wide_scheme
 
@@ -19,7 +20,6 @@ LayerKey = tuple[str, str]
 _FOUR_BIT_ERROR = 200.0  # (127 / 7)^2, less what clipping the largest weights wins back
 _BYTES_OVER_TIME = 3.0  # a percent of the file weighs as much as this many of the run time
 _BODY_ERROR = 10.0
-_NARROWABLE = ("CONV_2D", "FULLY_CONNECTED", "EMBEDDING_LOOKUP")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Rung:
 
 
 def build_ladder(
-    plan: Plan, sources: list[ErrorSource], recipe: Recipe, target: Target, narrow: bool
+    plan: Plan, sources: list[ErrorSource], recipe: Recipe, target: Backend, narrow: bool
 ) -> list[Rung]:
     """Rungs from the smallest file to the most exact. Without `narrow`, the first is the plan."""
     ladder = _Ladder(plan, sources, recipe, target)
@@ -50,7 +50,7 @@ def build_ladder(
 
 class _Ladder:
     def __init__(
-        self, plan: Plan, sources: list[ErrorSource], recipe: Recipe, target: Target
+        self, plan: Plan, sources: list[ErrorSource], recipe: Recipe, target: Backend
     ) -> None:
         self.plan = plan
         self.recipe = recipe
@@ -72,12 +72,12 @@ class _Ladder:
         self.error += self.body_error
         self.bytes = sum(size * self.bits.get(op, 32) / 8 for op, size in self.sizes.items())
         self.bytes += sum(
-            op.input(0).size for op in plan.steps if op.kind == "GATHER" and op.input(0).is_constant
+            table.size for op in plan.steps if not filter_of(op) and (table := table_of(op))
         )
         self.rungs: list[Rung] = []
 
     def _in_bodies(self) -> dict[Op, None]:
-        if not any(op.kind in ("WHILE", "IF") for op in self.plan.steps):
+        if not any(has_role(op, "loop", "branch") for op in self.plan.steps):
             return {}
         return {
             op: None
@@ -114,7 +114,10 @@ class _Ladder:
             choose(op, 8)
 
     def _narrows(self, op: Op) -> bool:
-        own = op.layer[1] in (*_NARROWABLE, "GATHER") and op.kind in _NARROWABLE
+        source = layer_definition(op)
+        own = has_role(op, "bulk weights") and (
+            source is definition(op) or source.table is not None
+        )
         dtype = self.plan.steps[op].precision.dtype
         return (
             own
@@ -159,11 +162,13 @@ class _Ladder:
 
     def _is_faster_dynamic(self, costs: Counter[LayerKey]) -> bool:
         """XNNPACK has no int8 attention, so a transformer is fastest with no 8-bit activation."""
-        kinds = Counter[str]()
+        layouts = Counter[str]()
         for (_, kind), cost in costs.items():
-            kinds[kind] += cost
-        attends = bool(kinds["BATCH_MATMUL"] and kinds["SOFTMAX"]) and not self.unrated
-        dense = kinds["FULLY_CONNECTED"] > 4 * (kinds["CONV_2D"] + kinds["DEPTHWISE_CONV_2D"])
+            if kind in OPS and (filter := OPS[kind].filter):
+                layouts[filter.layout] += cost
+        weighs = any(map(gives_probabilities, self.plan.steps))
+        attends = bool(layouts["batched"]) and weighs and not self.unrated
+        dense = layouts["dense"] > 4 * (layouts["convolution"] + layouts["depthwise"])
         return attends and dense and self.target.wide_scheme == "dynamic"
 
     def _activation_moves(self) -> list[tuple[float, list[Op]]]:

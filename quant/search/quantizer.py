@@ -6,26 +6,26 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from quant.analysis.budget import BUDGETS
+from quant.analysis.ranges import Ranges
 from quant.analysis.statistics import Statistics, Wanted, calibrate, ranges_by_method, visible_in
 from quant.analysis.store import StatisticsCache
 from quant.analysis.tails import Profile, measure_profiles
-from quant.analysis.visible import Range
 from quant.api.recipe import Recipe
-from quant.backends import TARGETS
 from quant.backends.litert.runtime import default_kernels
+from quant.backends.registry import BACKENDS
 from quant.data.workload import Calls
 from quant.ir.edit import clone
-from quant.ir.graph import Model, Tensor
-from quant.ir.grid import Array
+from quant.ir.graph import Model, Op, Tensor
+from quant.ir.grid import Array, Range
 from quant.methods.clip.headroom import with_headroom
 from quant.methods.clip.ranges import input_lattices, range_chooser
 from quant.methods.equalize.dominant import even_out
 from quant.methods.equalize.solver import equalize
 from quant.methods.gptq.refit import can_refit, refit
+from quant.ops.registry import definition
 from quant.ops.roles import constant_filter, shared_filters
-from quant.passes.legalize import best_forms
+from quant.passes.legalize import legalize
 from quant.plan import Plan
-from quant.plan.activations import Ranges
 from quant.plan.planner import make_plan
 from quant.plan.precision import choose_precisions
 from quant.system.stages import Stages
@@ -45,10 +45,14 @@ class Candidate:
 def can_improve(model: Model, recipe: Recipe) -> bool:
     """Whether the effort allows it, and anything is left that training has not settled."""
     filters = [op.input(1) for op in model.ops() if constant_filter(op)]
-    marked = any(op.kind == "FAKE_QUANT" for op in model.ops())
+    marked = any(op.trained_grid for op in model.ops())
     settled = marked and all(tensor.trained for tensor in filters)
     allowed = recipe.effort != "fast" and recipe.scheme != "float16"
     return allowed and not settled and default_kernels(model) == "xnnpack"
+
+
+def _hides_what_it_ignores(op: Op) -> bool:
+    return any(rewrite.adds_rounding for rewrite in definition(op).rewrites)
 
 
 def uses_data(model: Model, recipe: Recipe) -> bool:
@@ -69,16 +73,16 @@ class Quantizer:
         cache: StatisticsCache | None = None,
     ) -> None:
         self.recipe = recipe
-        self.target = TARGETS[recipe.target]
+        self.target = BACKENDS[recipe.target]
         self.fit = fit
         self.threads = threads
         self.stages = stages
         self.budget = BUDGETS["max" if recipe.effort == "max" else "balanced"]
         # A rewrite can hide what an op ignores, so that is noted first.
         visible = visible_in(model, {}, {}, recipe)
-        gated = {op.input(0) for op in model.ops() if op.kind == "HARD_SWISH"}
+        gated = {op.input(0) for op in model.ops() if _hides_what_it_ignores(op)}
         self.known = {tensor: visible[tensor] for tensor in gated & visible.keys()}
-        self.model = best_forms(model, recipe, self.target)
+        self.model = legalize(model, recipe, self.target)
         self.statistics = Statistics()
         if fit and uses_data(model, recipe):
             with stages("calibrate") as progress:

@@ -8,6 +8,7 @@ from quant.api.errors import InputError
 from quant.api.recipe import INTEGER_SCHEMES
 from quant.backends.litert import writer
 from quant.ir.graph import Op, Signature, Tensor
+from quant.ir.weights import Weight
 from testkit.builder import Builder, small_classifier
 from testkit.jobs import KERNELS, convert, normal_data, run, sqnr_db
 from testkit.zoo import VARIANTS, WEIGHTED, case
@@ -27,7 +28,7 @@ def with_rounded_weights(name, result):
     """The source with the result's weights, which tells the kernel's error from rounding's."""
     model, weights = case(FILTERS[name])[0], weights_of(result)
     (source,) = [t for t in model.tensors() if t.is_constant and t.shape == weights.shape]
-    source.data = weights.grid.decode(weights.data)
+    source.weight = Weight(weights.grid.decode(weights.values))
     return writer.serialize(model)
 
 
@@ -45,7 +46,7 @@ def test_kernels_compute_with_the_stored_weights(name, scheme, bits, per_axis, t
         assert sqnr_db(expected, found) > (12 if bits == 2 and scheme in INTEGER_SCHEMES else 27)
     stored = weights_of(result)
     on_the_activations_grid = name in ("table", "EMBEDDING_LOOKUP") and scheme in INTEGER_SCHEMES
-    assert on_the_activations_grid or len(np.unique(stored.data)) < 2**bits
+    assert on_the_activations_grid or len(np.unique(stored.values)) < 2**bits
     assert per_axis or np.ptp(stored.grid.scale) == 0
 
 
@@ -118,7 +119,7 @@ def test_narrow_range_on_weights(narrow, lowest, tmp_path):
     weights = {"num_bits": 4, "narrow_range": narrow}
     codes = weights_of(
         convert(tmp_path, *case(FILTERS["FULLY_CONNECTED"]), weights=weights, scheme="w8a8")
-    ).data
+    ).values
     assert (codes.min(), codes.max()) == (lowest, 7)
 
 
@@ -166,7 +167,7 @@ def test_shared_weights_are_stored_once(scheme, tmp_path):
     x = net.dense(net.dense(net.input([1, 64]), 64, weights=weights), 64, weights=weights)
     result = convert(tmp_path, net.model(x), scheme=scheme)
     assert (
-        len({id(t.data) for t in result.model.tensors() if t.shape == (64, 64) and t.is_constant})
+        len({t.weight for t in result.model.tensors() if t.shape == (64, 64) and t.is_constant})
         == 1
     )
     assert result.sqnr_db() > 30
@@ -177,14 +178,14 @@ def test_signatures_share_weights_and_have_their_own_ranges(scheme, tmp_path):
     weights, models = Builder().weights(64, 64), []
     for name in ("x", "y"):
         net = Builder()
-        own = Tensor("weights", weights.shape, data=weights.data)
+        own = Tensor("weights", weights.shape, weight=weights.weight)
         models.append(net.model(net.dense(net.input([1, 64], name), 64, weights=own, name="out")))
     model = models[0]
     model.subgraphs += models[1].subgraphs
     model.signatures.append(Signature("loud", 1, {"y": 0}, {"out": 0}))
     data = normal_data(model) | {"y": 100 * normal_data(model)["x"]}
     result = convert(tmp_path, model, data, scheme=scheme)
-    assert len({id(op.input(1).data) for op in result.ops("FULLY_CONNECTED")}) == 1
+    assert len({op.input(1).weight for op in result.ops("FULLY_CONNECTED")}) == 1
     assert min(result.sqnr_db(signature=key) for key in ("loud", "serving_default")) > 30
 
 
@@ -196,8 +197,8 @@ def test_signatures_share_weights_and_have_their_own_ranges(scheme, tmp_path):
 def test_a_dead_channel_keeps_its_bias(name, scheme, size, tmp_path):
     model, data = case(WEIGHTED[name])
     op = model.subgraphs[0].ops[0]
-    np.moveaxis(op.input(1).data, 3 if "DEPTH" in name else 0, 0)[0] *= size
-    op.input(-1).data[0] = 3
+    np.moveaxis(op.input(1).values, 3 if "DEPTH" in name else 0, 0)[0] *= size
+    op.input(-1).values[0] = 3
     assert convert(tmp_path, model, data, scheme=scheme).sqnr_db() > 30
 
 
@@ -206,7 +207,7 @@ def test_a_dead_channel_keeps_its_bias(name, scheme, size, tmp_path):
 @pytest.mark.parametrize(("gain", "bias"), [(1e-9, 1), (1, 1e7), (1e12, 1), (1e-12, 0), (0, 1)])
 def test_inputs_and_biases_of_very_different_sizes(gain, bias, scheme, per_axis, tmp_path):
     model, data = case(WEIGHTED["FULLY_CONNECTED"])
-    model.subgraphs[0].ops[0].input(2).data *= np.float32(bias)
+    model.subgraphs[0].ops[0].input(2).values[:] *= np.float32(bias)
     data = {"x": data["x"] * np.float32(gain)}
     assert (
         convert(tmp_path, model, data, scheme=scheme, weights={"per_axis": per_axis}).sqnr_db() > 30
@@ -260,7 +261,7 @@ def test_an_op_that_litert_lacks_is_named(tmp_path):
 @pytest.mark.parametrize("scheme", ["w8a8", "dynamic"])
 def test_weights_that_are_not_numbers_are_refused(scheme, value, tmp_path):
     model, data = case(WEIGHTED["FULLY_CONNECTED"])
-    model.subgraphs[0].ops[0].input(1).data[0, 0] = value
+    model.subgraphs[0].ops[0].input(1).values[0, 0] = value
     with pytest.raises(InputError, match="constant0"):
         convert(tmp_path, model, data, scheme=scheme)
 

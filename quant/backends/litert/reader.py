@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import mmap
 import struct
-import weakref
 import zipfile
 from dataclasses import replace
 from math import prod
@@ -16,17 +15,15 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as generated
 
 from quant.api.errors import InputError
-from quant.backends.litert.schema import (
-    OP_CODES,
-    OPAQUE_TYPES,
-    PACKED_BITS,
-    TYPE_CODES,
-    default_options,
-    numpy_type,
-)
+from quant.backends.litert.options import callees_in, read_options
+from quant.backends.litert.schema import OP_CODES, TYPE_CODES
+from quant.ir.dtypes import OPAQUE_TYPES, PACKED_BITS, numpy_type
 from quant.ir.graph import Model, Op, Signature, Subgraph, Tensor
 from quant.ir.grid import STORAGE_BITS, Array, Grid
+from quant.ir.options import Windowed
+from quant.ir.weights import Weight
 from quant.system.archives import explaining_damage
+from quant.system.pages import map_file
 
 MAX_TENSORS = 500_000
 MAX_RANK = 16
@@ -37,18 +34,9 @@ _TYPE_NAMES = {code: name for name, code in TYPE_CODES.items()}
 # What following a damaged file's offsets can raise.
 _DAMAGE = (struct.error, LookupError, TypeError, ValueError, OverflowError, AttributeError)
 
-_mapped_files: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
-
 
 def read_file(path: Path) -> Model:
     return read(map_file(path) if path.stat().st_size else b"")
-
-
-def map_file(path: Path) -> mmap.mmap:
-    with path.open("rb") as file:
-        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    _mapped_files.add(mapped)
-    return mapped
 
 
 def subgraph_ends(content: bytes | mmap.mmap, index: int) -> tuple[list[int], list[int]]:
@@ -61,13 +49,6 @@ def has_outside_buffers(path: Path) -> bool:
     """Whether any weights follow the flatbuffer, and are found by their offset in the file."""
     root = generated.Model.GetRootAs(map_file(path), 0)
     return any(root.Buffers(index).Offset() > 1 for index in range(root.BuffersLength()))
-
-
-def release_pages(values_read: int) -> None:
-    """After reading many weights, hand back their memory. They page in again when needed."""
-    if values_read >= 1 << 20:
-        for mapped in list(_mapped_files):
-            mapped.madvise(mmap.MADV_DONTNEED)
 
 
 def read(content: bytes | mmap.mmap) -> Model:
@@ -91,6 +72,12 @@ def _integers(vector: Any) -> list[int]:
     return vector.tolist() if isinstance(vector, np.ndarray) else []
 
 
+def _constant(tensor: Tensor) -> Array:
+    if not tensor.is_constant:
+        raise ValueError(f"tensor {tensor.name} has no values")
+    return tensor.values
+
+
 def _unpack_codes(raw: Array, dtype: str, count: int) -> Array:
     bits = PACKED_BITS[dtype]
     top_aligned = raw[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
@@ -108,7 +95,7 @@ class _Reader:
             generated.OperatorCodeT.InitFromObj(code)
             for code in self._each(self.root, "OperatorCodes")
         ]
-        self.constants: dict[tuple[object, ...], Array] = {}
+        self.constants: dict[tuple[object, ...], Weight] = {}
 
     def _each(self, table: Any, vector: str) -> list[Any]:
         count = getattr(table, f"{vector}Length")()
@@ -131,7 +118,7 @@ class _Reader:
             _text(self.root.Description()),
             self._appended(),
         )
-        if any(not 0 <= i < len(subgraphs) for op in model.ops() for i in op.called_subgraphs):
+        if any(not 0 <= i < len(subgraphs) for op in model.ops() for i in op.callees):
             raise ValueError("an op calls a graph that is not there")
         return model
 
@@ -200,11 +187,10 @@ class _Reader:
         if sparsity := table.Sparsity():
             tensor.sparsity = generated.SparsityParametersT.InitFromObj(sparsity)
         if (buffer := table.Buffer()) and self.buffers[buffer].size:
-            # Tensors that share a buffer share an array, which is how the writer shares it again.
             key = (buffer, tensor.dtype, shape)
             if key not in self.constants:
-                self.constants[key] = self._values(self.buffers[buffer], tensor)
-            tensor.data = self.constants[key]
+                self.constants[key] = Weight(self._values(self.buffers[buffer], tensor))
+            tensor.weight = self.constants[key]
         return tensor
 
     def _values(self, raw: Array, tensor: Tensor) -> Array:
@@ -220,7 +206,7 @@ class _Reader:
             return None
         if table.DetailsType() == generated.QuantizationDetails.BlockwiseQuantization:
             details = generated.QuantizationParametersT.InitFromObj(table).details
-            scales = np.asarray(tensors[details.scales].data, np.float32)
+            scales = np.asarray(_constant(tensors[details.scales]), np.float32)
             scales = scales.reshape(tensor.shape[0], tensor.shape[1] // max(details.blockSize, 1))
             return replace(Grid.full(tensor.dtype, scales), block=details.blockSize)
         if not table.ScaleLength():
@@ -237,8 +223,9 @@ class _Reader:
         number = max(code.builtinCode, code.deprecatedBuiltinCode)
         if number not in _OP_NAMES:
             raise ValueError(f"operator number {number} is unknown to this version of LiteRT")
-        options = op.builtinOptions or op.builtinOptions2 or default_options(_OP_NAMES[number])
-        if min(getattr(options, "strideH", 1), getattr(options, "strideW", 1)) < 1:
+        stored = op.builtinOptions or op.builtinOptions2
+        options = read_options(_OP_NAMES[number], stored)
+        if isinstance(options, Windowed) and min(options.strides) < 1:
             raise ValueError(f"a {_OP_NAMES[number]} has no stride")
         custom_options = op.customOptions
         if op.largeCustomOptionsOffset > 1:
@@ -252,6 +239,7 @@ class _Reader:
             None if custom_options is None else bytes(custom_options),
             [tensors[index] for index in _integers(op.intermediates)],
             code.version,
+            callees=callees_in(stored),
         )
 
     def _signature(self, table: Any) -> Signature:

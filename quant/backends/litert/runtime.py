@@ -14,12 +14,14 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from quant.api.errors import FewbitsError
-from quant.backends.litert.reader import map_file, release_pages, subgraph_ends
-from quant.backends.litert.writer import write
-from quant.ir.edit import for_xnnpack
+from quant.backends.litert.reader import subgraph_ends
+from quant.backends.litert.table import for_xnnpack
+from quant.backends.litert.writer import serialize, write
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Array
 from quant.ops.fake_quant import replay
+from quant.ops.roles import is_streaming
+from quant.system.pages import map_file, release_pages
 from quant.system.parallel import ordered_map
 
 Item = TypeVar("Item")
@@ -43,11 +45,6 @@ class RunError(FewbitsError):
 
     def __init__(self, cause: Exception) -> None:
         super().__init__("run_failed", " ".join(str(cause).split())[:500])
-
-
-def is_streaming(model: Model) -> bool:
-    """Whether one run leaves state for the next that only a new interpreter forgets."""
-    return any(op.kind == "ASSIGN_VARIABLE" for op in model.ops())
 
 
 def default_kernels(model: Model) -> Kernels:
@@ -204,8 +201,25 @@ def running(
     ops = [new for op in subgraph.ops for new in (op, *(after(op) if after else ()))]
     edited = Subgraph(subgraph.inputs, outputs or subgraph.outputs, ops)
     subgraphs = [edited if s is subgraph else s for s in model.subgraphs]
-    if not any(op.called_subgraphs for op in model.ops()):
+    if not any(op.callees for op in model.ops()):
         subgraphs, index = [edited], 0
     probe = Model([runnable(s) for s in subgraphs])
     with scratch_file(probe) as path:
         yield Runner(path, probe, index, default_kernels(model))
+
+
+def fragment(
+    inputs: list[Tensor], outputs: list[Tensor], ops: list[Op], kernels: Kernels = "builtin"
+) -> Session:
+    """Runs a few ops on their own."""
+    return Session(serialize(Model([runnable(Subgraph(inputs, outputs, ops))])), kernels)
+
+
+def to_stored(values: Array, tensor: Tensor) -> Array:
+    if tensor.grid and values.dtype == np.float32:
+        return tensor.grid.encode(values)
+    return values
+
+
+def to_real(values: Array, tensor: Tensor) -> Array:
+    return tensor.grid.decode(values) if tensor.grid else values

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import io
 import zipfile
-from typing import IO, Any
+from collections.abc import Callable
+from functools import partial
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as generated
 
+from quant.backends.litert.options import options_table
 from quant.backends.litert.packing import Builder, Table
-from quant.backends.litert.schema import (
-    OP_CODES,
-    OPTION_2_CODES,
-    OPTION_CODES,
-    PACKED_BITS,
-    TYPE_CODES,
-)
+from quant.backends.litert.schema import OP_CODES, OPTION_2_CODES, OPTION_CODES, TYPE_CODES
+from quant.ir.dtypes import OPAQUE_TYPES, PACKED_BITS, numpy_type
 from quant.ir.graph import Model, Op, Signature, Subgraph, Tensor
 from quant.ir.grid import Array, Grid
+from quant.ir.weights import Weight
 
 ALIGNMENT = 16
 # A flatbuffer ends at 2 GiB. Past this, weights follow it and are found by offset.
@@ -44,6 +43,22 @@ def write(model: Model, file: IO[bytes]) -> None:
                 new.writestr(member, old.read(member))
 
 
+class _Content(NamedTuple):
+    """A buffer's bytes are made only when their turn comes, so one filter is held at a time."""
+
+    size: int
+    read: Callable[[], bytes | memoryview]
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> _Content:
+        if tensor.dtype in OPAQUE_TYPES or tensor.sparsity:
+            size = tensor.values.nbytes
+        else:
+            bits = PACKED_BITS.get(tensor.dtype) or 8 * numpy_type(tensor.dtype).itemsize
+            size = -(-tensor.size * bits // 8)
+        return cls(size, lambda: _raw_bytes(tensor).data)
+
+
 def _raw_bytes(tensor: Tensor) -> Array:
     raw = np.ascontiguousarray(tensor.values).reshape(-1).view(np.uint8)
     if not (bits := PACKED_BITS.get(tensor.dtype)):
@@ -63,17 +78,17 @@ def _vector(values: Any) -> Array:
 class _Buffer:
     """A Buffer table whose bytes are placed after all the tables, once their size is known."""
 
-    def __init__(self, raw: Array, inline: bool) -> None:
-        self.raw = raw
+    def __init__(self, content: _Content, inline: bool) -> None:
+        self.content = content
         self.inline = inline
         self.pointer_from_end = 0
 
     def Pack(self, builder: Any) -> Any:  # the name that the generated ModelT calls
         generated.BufferStart(builder)
-        if self.raw.size and self.inline:
+        if self.content.size and self.inline:
             builder.PrependUint32Slot(0, 1, 0)
-        elif self.raw.size:
-            generated.BufferAddSize(builder, self.raw.size)
+        elif self.content.size:
+            generated.BufferAddSize(builder, self.content.size)
             generated.BufferAddOffset(builder, 1)
         self.pointer_from_end = builder.Offset()
         return generated.BufferEnd(builder)
@@ -91,8 +106,8 @@ class _Buffer:
 class _Writer:
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.raws: list[Array] = [np.zeros(0, np.uint8)]
-        self.buffer_indices: dict[tuple[int, str], tuple[int, Array]] = {}
+        self.contents = [_Content(0, lambda: b"")]
+        self.buffer_indices: dict[tuple[Weight, str], int] = {}
         self.codes: dict[tuple[str, str | None], tuple[int, Any]] = {}
 
     def write(self, file: IO[bytes]) -> None:
@@ -101,39 +116,40 @@ class _Writer:
         root.operatorCodes = [code for _, code in self.codes.values()]
         root.signatureDefs = [self._signature(s, root.subgraphs) for s in self.model.signatures]
         root.metadata = [
-            generated.MetadataT(name, self._add_buffer(np.frombuffer(value, np.uint8)))
+            generated.MetadataT(name, self._add_buffer(_Content(len(value), partial(bytes, value))))
             for name, value in self.model.metadata.items()
         ]
-        inline = sum(raw.size for raw in self.raws) < MAX_INLINE_BYTES
-        root.buffers = [_Buffer(raw, inline) for raw in self.raws]
+        inline = sum(content.size for content in self.contents) < MAX_INLINE_BYTES
+        root.buffers = [_Buffer(content, inline) for content in self.contents]
         builder = Builder()
         builder.Finish(root.Pack(builder), b"TFL3")
         head = bytearray(builder.Output())
 
         end, placed = len(head), []
         for buffer in root.buffers:
-            if buffer.raw.size:
+            if buffer.content.size:
                 start = buffer.place(head, end)
-                length = (buffer.raw.size if inline else 0).to_bytes(4, "little")
-                placed.append((length.rjust(start - end, b"\0"), buffer.raw))
-                end = start + buffer.raw.size
+                length = (buffer.content.size if inline else 0).to_bytes(4, "little")
+                placed.append((length.rjust(start - end, b"\0"), buffer.content))
+                end = start + buffer.content.size
         file.write(head)
-        for prefix, raw in placed:
+        for prefix, content in placed:
             file.write(prefix)
-            file.write(raw.data)
+            written = file.write(content.read())
+            assert written == content.size, "a constant's values do not fit its shape"
         file.write(bytes(ALIGNMENT))  # XNNPACK may read this far past the last weight
 
-    def _add_buffer(self, raw: Array) -> int:
-        self.raws.append(raw)
-        return len(self.raws) - 1
+    def _add_buffer(self, content: _Content) -> int:
+        self.contents.append(content)
+        return len(self.contents) - 1
 
     def _buffer_index(self, tensor: Tensor) -> int:
-        if tensor.data is None:
+        if tensor.weight is None:
             return 0
-        key = (id(tensor.data), tensor.dtype)
-        if key not in self.buffer_indices:  # holding the array keeps its id unique
-            self.buffer_indices[key] = self._add_buffer(_raw_bytes(tensor)), tensor.data
-        return self.buffer_indices[key][0]
+        key = (tensor.weight, tensor.dtype)
+        if key not in self.buffer_indices:
+            self.buffer_indices[key] = self._add_buffer(_Content.of(tensor))
+        return self.buffer_indices[key]
 
     def _subgraph(self, subgraph: Subgraph) -> Any:
         tensors = subgraph.tensors()
@@ -183,12 +199,12 @@ class _Writer:
         table = Table({0: index, 1: inputs, 2: outputs, 8: intermediates or None})
         if op.custom_options is not None:
             table[5] = np.frombuffer(op.custom_options, np.uint8)
-        if op.options is not None:
-            name = type(op.options).__name__.removesuffix("T")
+        if (options := options_table(op)) is not None:
+            name = type(options).__name__.removesuffix("T")
             if name in OPTION_CODES:
-                table[3], table[4] = OPTION_CODES[name], op.options
+                table[3], table[4] = OPTION_CODES[name], options
             else:
-                table[11], table[12] = OPTION_2_CODES[name], op.options
+                table[11], table[12] = OPTION_2_CODES[name], options
         return table
 
     def _signature(self, signature: Signature, subgraphs: list[Any]) -> Any:

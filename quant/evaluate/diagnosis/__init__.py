@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from quant.analysis.tails import Profile
 from quant.api.report import Finding, Layer
-from quant.backends import Target
+from quant.backends.backend import Backend
 from quant.evaluate.diagnosis.causes import largest_causes
 from quant.evaluate.diagnosis.sources import error_sources, rank_layers
 from quant.evaluate.measure import Measurement
@@ -23,7 +23,7 @@ def diagnose(
     measured: Measurement,
     *,
     refitted: bool,
-    target: Target,
+    target: Backend,
 ) -> tuple[list[Layer], list[Finding]]:
     """The layers with their shares of the error, and findings on the largest."""
     layers, sources = layer_rows(plan), error_sources(plan, profiles, lattices, refitted)

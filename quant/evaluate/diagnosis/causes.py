@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from quant.analysis.extremes import Extremes
 from quant.analysis.tails import Profile
-from quant.analysis.visible import Range
 from quant.api.recipe import name_pattern
 from quant.api.report import Finding
-from quant.backends import Target
+from quant.backends.backend import Backend
 from quant.evaluate.diagnosis.sources import ErrorSource
 from quant.ir.graph import Tensor
-from quant.ir.grid import Array, Grid
+from quant.ir.grid import Array, Grid, Range
 from quant.ops.roles import scale_rule
 from quant.plan import Plan
 from quant.plan.widening import ops_around, wide_scheme
@@ -82,7 +82,7 @@ def largest_causes(
     sources: list[ErrorSource],
     profiles: Mapping[Tensor, Profile],
     plan: Plan,
-    target: Target,
+    target: Backend,
     degraded: bool,
 ) -> Iterator[Finding]:
     """A finding for each of the few sources that hold much of the error."""
@@ -102,7 +102,7 @@ def largest_causes(
             )
 
 
-def _remedy(source: ErrorSource, plan: Plan, target: Target) -> tuple[str, dict[str, Any]]:
+def _remedy(source: ErrorSource, plan: Plan, target: Backend) -> tuple[str, dict[str, Any]]:
     schemes: dict[tuple[str, str], str]
     precision = plan.steps[source.op].precision
     if source.kind != "weights":
@@ -110,8 +110,8 @@ def _remedy(source: ErrorSource, plan: Plan, target: Target) -> tuple[str, dict[
             op.layer: wide_scheme(op, target) for op in ops_around(plan).get(source.tensor, ())
         }
         words = "widen the layers that write and read this tensor"
-    elif precision.weight_bits < 8 or precision.scheme == "w4a8":
-        schemes = {source.op.layer: precision.scheme.replace("w4", "w8")}
+    elif precision.weight_bits < 8:
+        schemes = {source.op.layer: replace(precision, weight_bits=8).scheme}
         words = "give this layer 8-bit weights"
     else:
         schemes = {source.op.layer: "float16"} if target.runs_scheme("float16") else {}

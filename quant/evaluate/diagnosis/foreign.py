@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from quant.api.report import Finding
-from quant.ir.edit import Chain
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Grid
-from quant.ops.roles import RULES, clamp_of, filter_of
-from quant.plan import Plan, Precision, Step
+from quant.ir.precision import FLOAT32, Precision
+from quant.ops.chain import Chain
+from quant.ops.roles import clamp_of, filter_of, has_role, scale_rule
+from quant.plan import Plan, Step
 
-_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 _SATURATED_BIAS = 2**30 - 2**20
 
 
@@ -28,7 +29,7 @@ def _dequantized(subgraph: Subgraph, plan: Plan) -> Subgraph:
     stored: dict[Tensor, Grid | None] = {}
     ops = []
     for op in subgraph.ops:
-        if op.kind in _CONVERSIONS:
+        if has_role(op, "conversion"):
             real[op.output] = real[op.input(0)]
             stored[op.output] = op.input(0).grid if op.input(0).is_constant else op.output.grid
             continue
@@ -50,20 +51,18 @@ def _dequantized(subgraph: Subgraph, plan: Plan) -> Subgraph:
 def _real(tensor: Tensor) -> Tensor:
     if tensor.grid is None and tensor.dtype != "float16":
         return tensor
-    data = tensor.data
-    if data is not None:
-        data = tensor.grid.decode(data) if tensor.grid else data.astype(np.float32)
-    return replace(tensor, dtype="float32", data=data, grid=None)
+    grid, weight = tensor.grid, tensor.weight
+    if weight is not None:
+        weight = weight.widened(
+            grid and grid.key, grid.decode if grid else partial(np.asarray, dtype=np.float32)
+        )
+    return replace(tensor, dtype="float32", weight=weight, grid=None)
 
 
 def _saturation(op: Op) -> str | None:
     """The clamp that a file may leave to the ends of a grid that starts at zero."""
-    grid, rule = op.output.grid, RULES.get(op.kind)
-    if (
-        not (grid and rule and rule.scale == "free")
-        or grid.zero != grid.low
-        or clamp_of(op)[0] == 0
-    ):
+    grid = op.output.grid
+    if not (grid and scale_rule(op) == "free") or grid.zero != grid.low or clamp_of(op)[0] == 0:
         return None
     return "RELU_0_TO_1" if abs(grid.range[1] - 1) < 1e-5 else "RELU"
 
@@ -74,10 +73,10 @@ def _precision(op: Op, grids: list[Grid | None]) -> Precision:
     types = {t.dtype for t in (*op.operands, *op.outputs) if t.grid and not t.is_constant}
     if types:
         packed = weights is not None and weights.num_bits < 8
-        return Precision("w8a16" if "int16" in types else "w4a8" if packed else "w8a8")
+        return Precision.of("w8a16" if "int16" in types else "w4a8" if packed else "w8a8")
     if filter and weights:
-        return Precision("dynamic" if op.input(filter.index).grid else "weight-only")
-    return Precision("float32")
+        return Precision.of("dynamic" if op.input(filter.index).grid else "weight-only")
+    return FLOAT32
 
 
 def saturated_biases(model: Model) -> list[Finding]:

@@ -9,12 +9,12 @@ from typing import Literal
 
 import numpy as np
 
-from quant.analysis.tails import Profile, softmax_inputs
+from quant.analysis.tails import Profile
 from quant.api.report import Layer
 from quant.evaluate.measure import Measurement, decibels
 from quant.ir.graph import Op, Tensor
 from quant.ir.grid import Grid
-from quant.ops.roles import constant_filter, real_operands, rounds, scale_rule
+from quant.ops.roles import constant_filter, real_operands, rounds, scale_rule, softmax_inputs
 from quant.plan import Plan, Step
 
 # A scale per row, chosen at run time, loses about this share of what one fixed grid does.
@@ -49,7 +49,7 @@ def error_sources(
                 )
 
     for op, step in plan.steps.items():
-        if op.kind == "FAKE_QUANT":  # the source rounds here too
+        if op.trained_grid:  # the source rounds here too
             written.add(op.output)
             continue
         for tensor, grid in zip(op.inputs, step.inputs, strict=True):
@@ -74,7 +74,7 @@ def _weight_error(
     if filter is None or (grid := step.inputs[filter.index]) is None or op.output not in profiles:
         return None
     weights, effect = op.input(filter.index), profiles[op.output].effect
-    if op.kind == "EMBEDDING_LOOKUP":
+    if filter.layout == "table":
         return float(effect.active.sum() * np.mean(grid.scale**2) / 12)
     source = profiles.get(op.input(filter.source))
     channels = len(effect.active)
@@ -84,11 +84,11 @@ def _weight_error(
     noise = np.resize((grid.scale.mean(axis=1) if grid.block else grid.scale) ** 2 / 12, channels)
     noise *= taps * (taps > 1 and weights.trained is None)
     variance, offset = source.effect.variance, source.effect.mean**2
-    if op.kind != "DEPTHWISE_CONV_2D" or len(variance) != channels:
+    if filter.layout != "depthwise" or len(variance) != channels:
         variance, offset = variance.mean(), offset.mean()
     # Uncorrected, the inputs' mean shifts every position of a channel the same way.
     error = noise @ (effect.active * variance + (0 if refitted else effect.coherent * offset))
-    if step.precision.scheme == "dynamic":
+    if step.precision.compute == "dynamic":
         error += _DYNAMIC_SHARE * source.rounding_error((source.span[1] - source.span[0]) / 255)
     return float(error)
 

@@ -54,7 +54,7 @@ def convert(program: Program, grids: list[TrainedGrid]) -> Model:
             index = int(flexbuffers.Loads(op.custom_options)["op_name"])
             if (axis := grids[index].axis) is not None:
                 grids[index] = replace(grids[index], axis=axis % max(len(op.input(0).shape), 1))
-            op.kind, op.options = "FAKE_QUANT", grids[index]
+            op.kind, op.trained_grid = "FAKE_QUANT", grids[index]
             op.custom_code = op.custom_options = None
         elif op.kind == "CUSTOM" and op.custom_code not in _RUNNABLE:
             raise InputError(

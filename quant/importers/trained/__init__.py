@@ -1,1 +1,1 @@
-"""Grids that a model was trained with, handled without TensorFlow."""
+"""The grids of quantization-aware training (QAT), handled without a framework."""

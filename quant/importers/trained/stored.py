@@ -8,32 +8,29 @@ import numpy as np
 
 from quant.importers.trained.matching import recover_grid
 from quant.importers.trained.nodes import fake_quant_grid, stored_grid
-from quant.ir.edit import prune, with_options
+from quant.ir.edit import prune
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Array, Grid, TrainedGrid, TrainedWeights
+from quant.ir.moved_grids import MovedGrids
+from quant.ir.options import FakeQuant, Weighted
+from quant.ir.weights import Weight
 from quant.ops.fake_quant import snap
-from quant.ops.roles import RULES, weight_axis
-from quant.plan.trained import Moves
-
-_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
-# These read codes as numbers, or their integer form has other operands than the float one.
-_NO_FLOAT_FORM = ("CAST", "BITCAST", "CUSTOM", "LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "SVDF")
-_INTEGER_OPTIONS = ("asymmetricQuantizeInputs", "quantizedBiasType")
+from quant.ops.roles import filter_of, has_role, weight_axis
 
 
-def adopt_stored_grids(model: Model, moves: Moves) -> list[TrainedGrid]:
+def adopt_stored_grids(model: Model, moves: MovedGrids) -> list[TrainedGrid]:
     """Returns the grids. A model whose ops are all integer, or have to be, is left as it is."""
-    computing = [op for op in model.ops() if op.kind not in _CONVERSIONS]
+    computing = [op for op in model.ops() if not has_role(op, "conversion")]
     integer = [op for op in computing if any(map(_is_coded, (*op.operands, *op.outputs)))]
-    has_floats = any(t.is_float for op in computing if op.kind != "CUSTOM" for t in op.outputs)
-    if integer and (not has_floats or any(op.kind in _NO_FLOAT_FORM for op in integer)):
+    has_floats = any(t.is_float for op in computing if not op.custom_code for t in op.outputs)
+    if integer and (not has_floats or any(has_role(op, "needs codes") for op in integer)):
         return []
 
     _decode_constants(model, moves)
     for subgraph in model.subgraphs:
         _mark_activations(subgraph)
         _fold_on_constants(subgraph)
-    markers = [op.options for op in model.ops() if op.kind == "FAKE_QUANT"]
+    markers = [op.trained_grid for op in model.ops() if op.trained_grid]
     if markers:
         _recover_filter_grids(model)
     weights = [tensor.trained.node for tensor in model.tensors() if tensor.trained]
@@ -44,32 +41,30 @@ def _is_coded(tensor: Tensor) -> bool:
     return tensor.grid is not None and not tensor.is_constant
 
 
-def _decode_constants(model: Model, moves: Moves) -> None:
-    decoded: dict[tuple[object, ...], Array] = {}  # tensors that share codes go on sharing values
+def _decode_constants(model: Model, moves: MovedGrids) -> None:
+    decoded: dict[Weight, Weight] = {}  # holds the codes, so that tensors go on sharing values
     readers = {tensor: op for op in model.ops() for tensor in op.operands}
     for tensor, op in readers.items():
-        grid, codes = tensor.grid, tensor.data
-        if grid is None or codes is None or op.kind in ("CAST", "BITCAST", "CUSTOM"):
+        grid, codes = tensor.grid, tensor.weight
+        if grid is None or codes is None or has_role(op, "reads bits"):
             continue
         is_hybrid = op.kind != "DEQUANTIZE" and op.output.is_float
         if is_hybrid and grid.dtype == "uint8" and not grid.zero_point.any():
             # The first hybrid kernels kept signed codes in tensors of this type.
-            grid, codes = Grid.full("int8", grid.scale, 0, grid.axis), codes.view(np.int8)
-        key = (id(tensor.data), tensor.shape, *grid.key)
-        if key not in decoded:
-            decoded[key] = grid.decode(codes)
+            grid = Grid.full("int8", grid.scale, 0, grid.axis)
+            codes = codes.derived("signed", lambda values: values.view(np.int8))
+        decoded[codes] = codes.widened(grid.key, grid.decode)
         if grid.num_bits <= 16:
-            narrow = replace(grid, low=grid.low + int(codes.min() > grid.low))
+            narrow = replace(grid, low=grid.low + int(codes.values.min() > grid.low))
             node = stored_grid(tensor.name, "DEQUANTIZE", narrow)
             if grid.block:
                 moves.add(node, tensor.name, "it has a scale per block, which is chosen anew")
             else:
                 tensor.trained = TrainedWeights(node, node.scale, grid.axis)
-        tensor.dtype, tensor.grid, tensor.data = "float32", None, decoded[key]
+        tensor.dtype, tensor.grid, tensor.weight = "float32", None, decoded[codes]
     for op in model.ops():
-        if any(getattr(op.options, name, 0) for name in _INTEGER_OPTIONS):
-            present = {name: 0 for name in _INTEGER_OPTIONS if hasattr(op.options, name)}
-            op.options = with_options(op, "", **present)
+        if isinstance(op.options, Weighted):
+            op.options = replace(op.options, bias_type="float32", asymmetric_inputs=False)
 
 
 def _mark_activations(subgraph: Subgraph) -> None:
@@ -81,7 +76,7 @@ def _mark_activations(subgraph: Subgraph) -> None:
     def marker(source: Tensor, result: Tensor) -> Op:
         grid = coded[result]
         assert grid is not None
-        return Op("FAKE_QUANT", [source], [result], stored_grid(result.name, "QUANTIZE", grid))
+        return Op.marker(source, result, stored_grid(result.name, "QUANTIZE", grid))
 
     ops = []
     for index, tensor in enumerate(subgraph.inputs):
@@ -94,7 +89,7 @@ def _mark_activations(subgraph: Subgraph) -> None:
             ops.append(marker(op.input(0), op.output))
             continue
         if op.kind == "FAKE_QUANT":
-            op.options = _builtin_grid(op)
+            op.trained_grid, op.options = _builtin_grid(op), None
         results = op.outputs
         op.outputs = [replace(t, name=f"{t.name}/unrounded") if t in coded else t for t in results]
         pairs = zip(op.outputs, results, strict=True)
@@ -104,10 +99,16 @@ def _mark_activations(subgraph: Subgraph) -> None:
 
 
 def _builtin_grid(op: Op) -> TrainedGrid:
-    low, high, bits, narrow = (
-        getattr(op.options, n) for n in ("min", "max", "numBits", "narrowRange")
+    node = op.options_as(FakeQuant)
+    return fake_quant_grid(
+        op.name,
+        "FakeQuantWithMinMaxArgs",
+        node.min,
+        node.max,
+        node.num_bits,
+        node.narrow_range,
+        None,
     )
-    return fake_quant_grid(op.name, "FakeQuantWithMinMaxArgs", low, high, bits, bool(narrow), None)
 
 
 def drop_float_conversions(subgraph: Subgraph) -> None:
@@ -139,7 +140,7 @@ def _fold_on_constants(subgraph: Subgraph) -> None:
     for op in subgraph.ops:
         is_fixed = op.operands and all(tensor.is_constant for tensor in op.operands)
         if is_fixed and outputs.isdisjoint(op.outputs) and (folded := _folded(op)):
-            op.output.data, op.output.trained = folded
+            op.output.weight, op.output.trained = Weight(folded[0]), folded[1]
         else:
             ops.append(op)
     if len(ops) < len(subgraph.ops):
@@ -149,14 +150,13 @@ def _fold_on_constants(subgraph: Subgraph) -> None:
 
 def _folded(op: Op) -> tuple[Array, TrainedWeights] | None:
     values, trained = op.operands[0].values, op.operands[0].trained
-    if op.kind == "FAKE_QUANT":
-        node = op.options
+    if node := op.trained_grid:
         return snap(node, values), TrainedWeights(node, node.scale, node.axis or 0)
     if trained and op.kind == "TRANSPOSE":
         order = [axis % values.ndim for axis in op.input(1).values.tolist()]
         moved = replace(trained, axis=order.index(trained.axis))
         return np.ascontiguousarray(values.transpose(order)), moved
-    if trained and op.kind in ("RESHAPE", "SQUEEZE", "EXPAND_DIMS"):
+    if trained and has_role(op, "reshape"):
         shape, before = op.output.shape, np.prod(values.shape[: trained.axis])
         for axis, size in enumerate(shape):
             if trained.scale.size == 1 or (size, np.prod(shape[:axis])) == (
@@ -169,7 +169,7 @@ def _folded(op: Op) -> tuple[Array, TrainedWeights] | None:
 
 def _recover_filter_grids(model: Model) -> None:
     for op in model.ops():
-        filter = RULES[op.kind].filter if op.kind in RULES else None
+        filter = filter_of(op)
         tensor = op.optional_input(filter.index) if filter else None
         if filter and tensor and tensor.is_constant and tensor.is_float and not tensor.trained:
             tensor.trained = recover_grid(tensor, weight_axis(op, filter))

@@ -6,10 +6,9 @@ import math
 from collections.abc import Mapping
 
 from quant.analysis.extremes import Extremes
-from quant.analysis.tails import softmax_inputs
-from quant.analysis.visible import EVERYTHING, Range, clip_range
 from quant.ir.graph import Model, Tensor
-from quant.ops.roles import clamp_of, rounds, scale_rule
+from quant.ir.grid import EVERYTHING, Range, clip_range
+from quant.ops.roles import clamp_of, rounds, scale_rule, softmax_inputs
 
 _ROUNDING = 12 * 255**2  # a range's square over its rounding error
 _THINNING = 0.6  # real tails fall faster than exponentially

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from quant.analysis.tails import Profile, least_error_range, softmax_inputs
-from quant.analysis.visible import Range
+from quant.analysis.ranges import RangeChooser
+from quant.analysis.tails import Profile, least_error_range
 from quant.data.workload import Calls
 from quant.ir.graph import Model, Tensor
-from quant.ops.roles import rounds
-from quant.plan.activations import RangeChooser
+from quant.ir.grid import Range
+from quant.ops.roles import rounds, softmax_inputs
 
 
 def range_chooser(

@@ -14,24 +14,17 @@ import numpy as np
 from quant.analysis.extremes import activations, channel_count
 from quant.ir.graph import Op, Subgraph, Tensor
 from quant.ir.grid import Array
+from quant.ops.definition import ChannelMap, Filter
+from quant.ops.registry import definition
 from quant.ops.roles import (
-    RULES,
     clamp_of,
     constant_filter,
+    has_role,
     real_operands,
     real_results,
-    scale_rule,
 )
 
 PINNED = 0
-
-_FIRST_OPERAND = (
-    *("RELU", "RELU6", "LEAKY_RELU", "PRELU", "ABS", "NEG", "AVERAGE_POOL_2D", "MAX_POOL_2D"),
-    *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"),
-)
-_ELEMENTWISE = ("ADD", "SUB", "MAXIMUM", "MINIMUM")
-_REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN")
-_RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 
 
 @dataclass(frozen=True)
@@ -67,13 +60,7 @@ class Channels:
             ):
                 self._pin(tensor)
         for op in subgraph.ops:
-            free = (
-                self._follow(op)
-                if clamp_of(op)[0] in (0, -np.inf) and op.kind != "RELU_0_TO_1"
-                else []
-            )
-            if op.kind == "RELU_0_TO_1" or clamp_of(op)[0] == -1:
-                free = self._filter_input(op)
+            free = self._follow(op)
             for tensor in (*real_operands(op), *real_results(op)):
                 if tensor in self.numbers and tensor not in free:
                     self._pin(tensor)
@@ -84,59 +71,45 @@ class Channels:
     def _pin(self, tensor: Tensor) -> None:
         self.links.append((self.numbers[tensor], np.full_like(self.numbers[tensor], PINNED)))
 
-    def _link(self, source: Tensor, result: Tensor, start: int = 0) -> list[Tensor]:
-        """Tie a tensor's channels to a run of another's."""
-        numbers = self.numbers.get(source)
-        run = self.numbers[result][start : start + source.shape[-1]] if source.shape else ()
-        if numbers is None or len(numbers) != source.shape[-1] or len(run) != len(numbers):
-            return []
-        self.links.append((numbers, np.asarray(run)))
-        return [source, result]
+    def _link(self, source: Tensor, result: Tensor, start: int) -> bool:
+        """Tie a tensor's channels to a run of another's, if each has a number of its own."""
+        numbers = self.numbers[source]
+        run = self.numbers[result][start : start + len(numbers)]
+        if fits := (len(numbers),) == source.shape[-1:] == (len(run),):
+            self.links.append((numbers, run))
+        return fits
 
     def _follow(self, op: Op) -> list[Tensor]:
         """Record how factors pass through the op. Gives the tensors that it leaves free."""
+        if clamp_of(op)[1] == 1:  # its bounds are what it is for, so they cannot be scaled away
+            return self._filter_input(op)
         results = real_results(op)
         if not results or not all(tensor.shape for tensor in results):
             return []
         if any(t in self.shared or t.trained for t in op.operands if t.is_float):
             return []
-        if constant_filter(op) and op.kind not in ("BATCH_MATMUL", "EMBEDDING_LOOKUP"):
-            return self._filter_input(op) + self._filter_output(op)
-        if op.kind in _ELEMENTWISE:
-            return self._elementwise(op)
-        if op.kind == "MUL":
-            return self._product(op)
-        if op.kind == "CONCATENATION":
-            return self._concatenation(op)
-        if op.kind == "GATHER" and op.input(0).is_constant and self._keeps_channels(op):
-            self.absorbers.append(Absorber(op, 0, -1, op.output, 1))
-            return [op.output]
-        source = op.input(0)
-        if op.kind == "PAD" and op.input(1).is_constant:
-            return self._link(source, op.output, int(op.input(1).values[-1, 0]))
-        if op.kind in _RESHAPES and source in self.numbers:
-            return self._flattening(source, op.output)
-        return self._link(source, op.output) if self._keeps_channels(op) else []
+        if (filter := constant_filter(op)) and filter.layout not in ("batched", "table"):
+            return self._filter_input(op) + self._filter_output(op, filter)
+        passage = definition(op).channels(op)
+        return self._through(op, passage) if passage else []
 
-    def _keeps_channels(self, op: Op) -> bool:
-        source = op.input(0)
-        last = len(source.shape) - 1
-        if not source.shape or source.shape[-1] != op.output.shape[-1]:
-            return False
-        if op.kind in _FIRST_OPERAND:
-            return True
-        if op.kind == "GATHER":
-            return op.options is not None and op.options.axis % (last + 1) != last
-        if not all(tensor.is_constant for tensor in op.operands[1:]):
-            return False
-        if op.kind in _REDUCTIONS:
-            return last not in np.ravel(op.input(1).values) % (last + 1)
-        if op.kind == "TRANSPOSE":
-            return bool(op.input(1).values[-1] % (last + 1) == last)
-        if op.kind == "STRIDED_SLICE":
-            drops_last = op.options.shrinkAxisMask >> last or op.options.ellipsisMask
-            return not drops_last and bool((op.input(3).values > 0).all())
-        return op.kind in ("SLICE", "MIRROR_PAD", "TILE")
+    def _through(self, op: Op, passage: ChannelMap) -> list[Tensor]:
+        carriers = passage.carriers
+        if passage.any_one:
+            carriers = [min(carriers, key=lambda carrier: self._gate_likeness(carrier[0]))]
+        if not all(tensor in self.numbers for tensor, _ in carriers):
+            return []
+        if passage.repeated:
+            return self._flattening(carriers[0][0], op.output)
+        if not all(self._link(tensor, op.output, start) for tensor, start in carriers):
+            return []
+        self.absorbers += [Absorber(op, place, -1, op.output, 1) for place in passage.constants]
+        return [op.output, *(tensor for tensor, _ in carriers)]
+
+    def _gate_likeness(self, tensor: Tensor) -> tuple[bool, int]:
+        """Of a product's operands, one carries the factors, and the gate stays as it is."""
+        producer = self.producers.get(tensor)
+        return producer is not None and has_role(producer, "gate"), -tensor.size
 
     def _flattening(self, source: Tensor, result: Tensor) -> list[Tensor]:
         inner, outer = self.numbers[source], self.numbers[result]
@@ -159,52 +132,13 @@ class Channels:
         self.absorbers.append(Absorber(op, filter.index, -1, source, -1))
         return [source]
 
-    def _filter_output(self, op: Op) -> list[Tensor]:
-        filter = RULES[op.kind].filter
-        assert filter is not None
+    def _filter_output(self, op: Op, filter: Filter) -> list[Tensor]:
         if len(self.numbers[op.output]) != op.input(filter.index).shape[filter.axis]:
             return []
         self.absorbers.append(Absorber(op, filter.index, filter.axis, op.output, 1))
         if filter.bias is not None and op.optional_input(filter.bias):
             self.absorbers.append(Absorber(op, filter.bias, -1, op.output, 1))
         return [op.output]
-
-    def _elementwise(self, op: Op) -> list[Tensor]:
-        live = [tensor for tensor in op.operands if not tensor.is_constant]
-        bounds = scale_rule(op) == "move" and len(live) < 2  # its constant would share the grid
-        if bounds or not all(self._has_channels_of(tensor, op.output) for tensor in live):
-            return []
-        self.absorbers += [
-            Absorber(op, i, -1, op.output, 1) for i in (0, 1) if op.input(i).is_constant
-        ]
-        return [free for tensor in live for free in self._link(tensor, op.output)]
-
-    def _has_channels_of(self, tensor: Tensor, result: Tensor) -> bool:
-        return tensor in self.numbers and tensor.shape[-1:] == result.shape[-1:]
-
-    def _product(self, op: Op) -> list[Tensor]:
-        """One operand carries the factors. The other is a gate, which stays as it is."""
-
-        def gate_likeness(tensor: Tensor) -> tuple[bool, int]:
-            producer = self.producers.get(tensor)
-            bounded = producer and (
-                scale_rule(producer) == "fixed" or producer.kind == "RELU_0_TO_1"
-            )
-            return bool(bounded), -tensor.size
-
-        carriers = [t for t in op.operands if self._has_channels_of(t, op.output)]
-        if not carriers or op.inputs[0] is op.inputs[1]:
-            return []
-        return self._link(min(carriers, key=gate_likeness), op.output)
-
-    def _concatenation(self, op: Op) -> list[Tensor]:
-        along_channels = op.options.axis % len(op.output.shape) == len(op.output.shape) - 1
-        sizes = [tensor.shape[-1] * along_channels for tensor in op.operands]
-        starts = np.cumsum([0, *sizes[:-1]]).tolist()
-        links = [
-            self._link(t, op.output, start) for t, start in zip(op.operands, starts, strict=True)
-        ]
-        return [tensor for link in links for tensor in link] if all(links) else []
 
     def groups(self) -> Iterator[list[Tensor]]:
         """The sets of tensors that have free channels in common."""

@@ -7,12 +7,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from quant.analysis.extremes import Extremes
-from quant.analysis.visible import EVERYTHING, Range
 from quant.ir.graph import Model, Tensor
-from quant.ir.grid import Array
+from quant.ir.grid import EVERYTHING, Array, Range
 from quant.methods.equalize.channels import PINNED, Channels
 from quant.methods.equalize.solver import absorbed, free_channels
-from quant.ops.roles import clamp_of
+from quant.ops.roles import clamp_of, filter_layout
 
 _DOMINANT = 16.0  # times the median channel's range
 _MAX_FACTOR = 256.0
@@ -63,6 +62,6 @@ def _factors(
     factors[PINNED] = 1
     # A dense reader pays for the factors in its weights, so the two split the difference.
     readers = [a.op for a in channels.absorbers if a.power < 0 and a.tensor in group]
-    if any(op.kind != "DEPTHWISE_CONV_2D" for op in readers):
+    if any(filter_layout(op) != "depthwise" for op in readers):
         factors **= 0.5
     return {tensor: factors[channels.numbers[tensor]] for tensor in group}

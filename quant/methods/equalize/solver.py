@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from quant.ir.edit import clone
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Array, along
 from quant.methods.equalize.channels import PINNED, Absorber, Channels
-from quant.ops.roles import clamp_of, constant_filter, rounds, shared_filters
+from quant.ops.roles import clamp_of, constant_filter, rounds, shared_filters, table_of
 from quant.plan import Plan, Step
 
 _NORM = 16
@@ -97,7 +97,7 @@ def _absorb(op: Op, absorber: Absorber, factors: Array) -> None:
     constant = op.input(absorber.operand)
     shaped = along(factors**absorber.power, absorber.axis, max(len(constant.shape), 1))
     values = constant.values * shaped.astype(np.float32)
-    op.inputs[absorber.operand] = replace(constant, data=values, shape=values.shape)
+    op.inputs[absorber.operand] = constant.with_values(values)
 
 
 class _Solver:
@@ -171,13 +171,13 @@ class _Solver:
         ops = [self.producers[tensor], *self.readers[tensor]]
         precisions = [self.steps[op].precision for op in ops]
         bits = [p.activation_bits for p in precisions if p.is_integer]
-        bits += [9 for precision in precisions[1:] if precision.scheme == "dynamic"]
+        bits += [9 for precision in precisions[1:] if precision.compute == "dynamic"]
         return 2 ** min(bits) - 1 if bits else 0
 
     def _constant_term(self, absorber: Absorber, step: Step) -> _Term | None:
         op, grid = absorber.op, step.inputs[absorber.operand]
         filter = constant_filter(op)
-        if grid is None or op.output not in self.profiles or op.kind == "GATHER":
+        if grid is None or op.output not in self.profiles or table_of(op):
             return None
         constant = np.abs(op.input(absorber.operand).values)
         active = self.profiles[op.output].effect.active
@@ -189,7 +189,7 @@ class _Solver:
         source = self.profiles.get(op.input(filter.source))
         if absorber.operand != filter.index or source is None:
             return None
-        depthwise = op.kind == "DEPTHWISE_CONV_2D"
+        depthwise = filter.layout == "depthwise"
         if grid.per_axis and (depthwise or absorber.power > 0):
             return None  # its scales follow the factors
         rounding *= _WEIGHT_COHERENCE

@@ -10,8 +10,8 @@ from quant.analysis.budget import Budget
 from quant.ir.graph import Op, Tensor
 from quant.ir.grid import Array, Grid
 from quant.ir.window import Window
-from quant.methods.gptq.rounding import damped, round_with_feedback, scale_choices
-from quant.ops.roles import MAX_RESCALE
+from quant.methods.gptq.rounding import damped, gptq_round, scale_choices
+from quant.ops.roles import MAX_RESCALE, filter_layout
 from quant.plan import Step
 from quant.plan.weights import bias_grid, covering_scale, least_scales
 
@@ -27,27 +27,31 @@ class Layer:
     positions: Array
 
     @property
+    def layout(self) -> str | None:
+        return filter_layout(self.op)
+
+    @property
     def groups(self) -> int:
         source, weights = self.op.input(0), self.op.input(1)
-        if self.op.kind == "FULLY_CONNECTED":
+        if self.layout == "dense":
             return 1
-        return source.shape[3] // (1 if self.op.kind == "DEPTHWISE_CONV_2D" else weights.shape[3])
+        return source.shape[3] // (1 if self.layout == "depthwise" else weights.shape[3])
 
     def matrix(self, weights: Array) -> Array:
         """The filter as [groups, rows, columns]."""
-        if self.op.kind == "DEPTHWISE_CONV_2D":
+        if self.layout == "depthwise":
             weights = np.moveaxis(weights, 3, 0)
         return weights.reshape(self.groups, len(weights) // self.groups, -1)
 
     def filter(self, matrix: Array) -> Array:
         shape = self.op.input(1).shape
-        if self.op.kind == "DEPTHWISE_CONV_2D":
+        if self.layout == "depthwise":
             matrix = matrix.reshape(shape[3], -1).T
         return np.ascontiguousarray(matrix.reshape(shape))
 
     def patches(self, values: Array, grid: Grid | None) -> Array:
         """What the filter reads, as [groups, positions, columns]."""
-        if self.op.kind == "FULLY_CONNECTED":
+        if self.layout == "dense":
             rows = values.reshape(-1, self.op.input(1).shape[1])[self.positions]
             return (grid.decode(rows) if grid else rows)[None]
         window = Window.of(self.op, values.shape, self.op.output.shape)
@@ -80,7 +84,7 @@ def fit_layer(layer: Layer, step: Step, exact: Array, seen: Array, budget: Budge
     shift = mean_missing + mean @ (weights - layer.matrix(fitted)).mT
     values = shift.reshape(-1) + (bias.values if bias else 0)
     name = bias.name if bias else f"{op.name}/bias"
-    op.inputs = [op.input(0), replace(op.input(1), data=fitted), Tensor.constant(name, values)]
+    op.inputs = [op.input(0), op.input(1).with_values(fitted), Tensor.constant(name, values)]
     source = step.inputs[0]
     if source is not None:
         floor = least_scales(grid, values, source, step.output)
@@ -146,7 +150,7 @@ def _round(
         scales = np.clip(scales, floor[:, None], ceiling)
     scales = np.broadcast_to(scales.astype(np.float32), (groups * rows, len(fractions)))
     scales = np.repeat(scales.reshape(groups, rows, -1), parts, axis=0)
-    codes, best = round_with_feedback(
+    codes, best = gptq_round(
         _split(aim, parts), covariance, scales, grid.low, grid.high, budget.sweeps
     )
     codes, best = np.moveaxis(codes.reshape(groups, parts, rows, -1), 1, 3), best[::parts]

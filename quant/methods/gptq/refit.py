@@ -13,13 +13,14 @@ import numpy as np
 
 from quant.analysis.budget import Budget
 from quant.analysis.tails import Profile
+from quant.backends.litert.runtime import to_stored
 from quant.data.workload import Subset
-from quant.evaluate.measure import to_stored
+from quant.ir.dtypes import OPAQUE_TYPES
 from quant.ir.graph import Op, Subgraph, Tensor
 from quant.ir.grid import Array
 from quant.methods.gptq.fitting import Layer, fit_layer
 from quant.methods.gptq.streams import Stream
-from quant.ops.roles import constant_filter
+from quant.ops.roles import constant_filter, filter_layout
 from quant.plan import Plan, Step
 from quant.plan.lower import Lowering
 from quant.system.parallel import ahead
@@ -28,8 +29,8 @@ from quant.system.parallel import ahead
 def can_refit(subgraph: Subgraph) -> bool:
     """Whether its ops can run a few at a time: they have no state, calls or changing shapes."""
     plain = all(t.open_shape is None and not t.is_variable for t in subgraph.tensors())
-    numeric = all(t.dtype not in ("resource", "variant", "string") for t in subgraph.tensors())
-    return plain and numeric and not any(op.called_subgraphs for op in subgraph.ops)
+    numeric = all(t.dtype not in OPAQUE_TYPES for t in subgraph.tensors())
+    return plain and numeric and not any(op.callees for op in subgraph.ops)
 
 
 def refit(
@@ -59,7 +60,7 @@ def refit(
     floats = Stream(dict(zip(subgraph.inputs, batch, strict=True)))
     targets = ahead(_float_patches(floats, originals, layers, last_use), threads)
 
-    lowering = Lowering(subgraph, plan.ends, {})
+    lowering = Lowering(subgraph, plan.ends)
     stream = Stream({t: to_stored(x, t) for t, x in zip(lowering.inputs, batch, strict=True)})
     del batch
     lowered = done = 0
@@ -76,15 +77,13 @@ def refit(
 
 
 def _is_fittable(op: Op, step: Step, shared: set[Tensor]) -> bool:
-    if op.kind not in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED") or not constant_filter(
-        op
-    ):
+    if filter_layout(op) not in ("convolution", "depthwise", "dense") or not constant_filter(op):
         return False
     grid, weights = step.inputs[1], op.input(1)
     free = not (weights.trained or weights in shared or op.input(0).is_constant)
     single = weights.size == op.output.shape[-1]  # one weight per scale is exact
     # The run-time rounding of a dynamic layer's input hides what fitting 8-bit weights gains.
-    free &= step.precision.scheme != "dynamic" or step.precision.weight_bits < 8
+    free &= step.precision.compute != "dynamic" or step.precision.weight_bits < 8
     return free and not single and grid is not None and not grid.block
 
 
@@ -92,7 +91,7 @@ def _positions(op: Op, samples: int, profile: Profile | None, budget: Budget) ->
     """A random choice that favours the positions that matter, such as tokens over padding."""
     each = op.output.size // op.output.shape[-1]
     weights = op.input(1)
-    depthwise = op.kind == "DEPTHWISE_CONV_2D"
+    depthwise = filter_layout(op) == "depthwise"
     columns = weights.size // (weights.shape[3] if depthwise else weights.shape[0])
     count = min(budget.rows(columns, weights.size if depthwise else columns), each * samples)
     random = np.random.default_rng(0)

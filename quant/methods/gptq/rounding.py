@@ -33,7 +33,7 @@ def scale_choices(bits: int, count: int) -> Array:
     return np.linspace(lowest, highest, 2 * count + 1, dtype=np.float32)[1::2]
 
 
-def round_with_feedback(
+def gptq_round(
     weights: Array, covariance: Array, scales: Array, low: int, high: int, sweeps: int
 ) -> tuple[Array, Array]:
     """Codes for weights [groups, rows, columns], and the best of scales [groups, rows, choices].

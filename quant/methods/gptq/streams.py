@@ -6,9 +6,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from quant.backends.litert.runtime import Session, runnable
-from quant.backends.litert.writer import serialize
-from quant.ir.graph import Model, Op, Subgraph, Tensor
+from quant.backends.litert.runtime import fragment
+from quant.ir.graph import Op, Tensor
 from quant.ir.grid import Array
 
 
@@ -25,7 +24,7 @@ class Stream:
         if results:
             read = dict.fromkeys(tensor for op in ops for tensor in op.operands)
             inputs = [tensor for tensor in read if tensor in self.values]
-            session = Session(serialize(Model([runnable(Subgraph(inputs, results, ops))])))
+            session = fragment(inputs, results, ops, "xnnpack")
             for sample in range(self.count):
                 found = session.run([self.values[tensor][sample, ...] for tensor in inputs])
                 for tensor, values in zip(results, found, strict=True):

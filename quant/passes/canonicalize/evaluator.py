@@ -6,12 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from quant.backends.litert.runtime import RunError, Session
-from quant.backends.litert.writer import serialize
-from quant.ir.graph import Model, Op, Subgraph, Tensor
+from quant.backends.litert.runtime import RunError, Session, fragment
+from quant.ir.graph import Op, Shape, Tensor
 from quant.ir.grid import Array
-
-Shape = tuple[int, ...]
 
 # A kernel whose result's shape depends on values leaves this declared shape alone.
 _UNSET = (0,) * 9
@@ -27,9 +24,9 @@ class Evaluator:
 
     def values(self, op: Op) -> list[Array] | None:
         """The results of an op whose operands are all constants, or None if LiteRT refuses it."""
-        key = _key(op, _without_data(op.inputs))
+        key = _key(op, _without_values(op.inputs))
         try:
-            session = self.sessions.get(key) or _session(op, _without_data(op.inputs), op.outputs)
+            session = self.sessions.get(key) or _session(op, _without_values(op.inputs), op.outputs)
             if sum(tensor.size for tensor in op.operands) <= _MAX_CACHED_VALUES:
                 self.sessions[key] = session
             return session.run([np.asarray(t.values, order="C") for t in op.operands])
@@ -40,7 +37,7 @@ class Evaluator:
         """The results' shapes, or None if they depend on more than the operands' shapes."""
         inputs = [
             t if t and t.is_constant and t.size <= _MAX_CACHED_VALUES else bare
-            for t, bare in zip(op.inputs, _without_data(op.inputs), strict=True)
+            for t, bare in zip(op.inputs, _without_values(op.inputs), strict=True)
         ]
         key = _key(op, inputs)
         if key not in self.known_shapes:
@@ -55,17 +52,16 @@ class Evaluator:
         return self.known_shapes[key]
 
 
-def _without_data(tensors: list[Tensor | None]) -> list[Tensor | None]:
+def _without_values(tensors: list[Tensor | None]) -> list[Tensor | None]:
     return [t and Tensor("", t.shape, t.dtype) for t in tensors]
 
 
 def _key(op: Op, inputs: list[Tensor | None]) -> object:
     operands = [t and (t.shape, t.dtype, t.is_constant and t.values.tobytes()) for t in inputs]
-    fields = op.options and [np.ravel(value).tolist() for value in vars(op.options).values()]
-    return op.kind, repr(fields), *operands, *(tensor.dtype for tensor in op.outputs)
+    return op.kind, op.options, *operands, *(tensor.dtype for tensor in op.outputs)
 
 
 def _session(op: Op, inputs: list[Tensor | None], outputs: list[Tensor]) -> Session:
     fed = [tensor for tensor in dict.fromkeys(inputs) if tensor and not tensor.is_constant]
     alone = replace(op, inputs=inputs, outputs=outputs)
-    return Session(serialize(Model([Subgraph(fed, outputs, [alone])])), "builtin")
+    return fragment(fed, outputs, [alone])

@@ -2,29 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from quant.backends.litert import schema
-from quant.ir.edit import prune, sole_consumers, with_options
+from quant.ir.edit import prune, sole_consumers
 from quant.ir.graph import Op, Subgraph, Tensor
-from quant.ops.roles import constant_filter, fused_activation, scalar_operand
+from quant.ir.options import Fused, Windowed
+from quant.ir.window import Window
+from quant.ops.arithmetic import is_square
+from quant.ops.common import scalar_operand
+from quant.ops.roles import (
+    FUSED_CLAMPS,
+    clamp_of,
+    constant_filter,
+    filter_layout,
+    has_role,
+    only_clamps,
+    only_moves,
+)
 
-_FUSED_CODES = {"RELU": schema.RELU, "RELU6": schema.RELU6, "RELU_N1_TO_1": schema.RELU_N1_TO_1}
-_FUSING = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV", "ADD", "SUB", "MUL")
-_REARRANGING = ("RESHAPE", "TRANSPOSE")
-_LINEAR_IN_FIRST = (*_REARRANGING, "BATCH_MATMUL", "MEAN", "SUM")
+_FUSED = {clamp: activation for activation, clamp in FUSED_CLAMPS.items()}
 
 
 def fuse_activations(subgraph: Subgraph) -> None:
     sole, fused = sole_consumers(subgraph), set()
     for op in subgraph.ops:
-        if op.kind not in _FUSING or op.options is None or fused_activation(op):
+        if (
+            not has_role(op, "fuses")
+            or not isinstance(op.options, Fused)
+            or op.activation != "NONE"
+        ):
             continue
         reader = sole.get(op.output)
-        if reader and reader.kind in _FUSED_CODES and op.output.is_float:
-            op.options = with_options(op, "", fusedActivationFunction=_FUSED_CODES[reader.kind])
+        if reader and only_clamps(reader) and clamp_of(reader) in _FUSED and op.output.is_float:
+            op.options = replace(op.options, activation=_FUSED[clamp_of(reader)])
             op.origin, op.outputs = op.layer, list(reader.outputs)
             fused.add(reader)
     subgraph.ops = [op for op in subgraph.ops if op not in fused]
@@ -34,32 +47,16 @@ def fold_padding(subgraph: Subgraph) -> None:
     """PAD and then a VALID convolution is a SAME convolution, if the amounts are SAME's."""
     producers = subgraph.producers()
     for op in subgraph.ops:
-        if op.kind not in ("CONV_2D", "DEPTHWISE_CONV_2D") or op.options.padding != schema.VALID:
+        if filter_layout(op) not in ("convolution", "depthwise"):
             continue
-        pad = producers.get(op.input(0))
-        if pad and pad.kind == "PAD" and pad.input(1).is_constant:
-            source = pad.input(0)
+        pad, options = producers.get(op.input(0)), op.options_as(Windowed)
+        if options.padding == "VALID" and pad and pad.kind == "PAD" and pad.input(1).is_constant:
+            source, same = pad.input(0), replace(op, options=replace(options, padding="SAME"))
             fixed_size = -1 not in (source.open_shape or ())[1:]
-            amounts = [[0, 0], *same_padding(op, source.shape), [0, 0]]
+            amounts = [[0, 0], *Window.of(same, source.shape).padding, [0, 0]]
             if fixed_size and pad.input(1).values.tolist() == amounts:
-                op.inputs[0] = source
-                op.options = with_options(op, "", padding=schema.SAME)
+                op.inputs[0], op.options = source, same.options
     prune(subgraph)
-
-
-def same_padding(op: Op, shape: tuple[int, ...]) -> list[list[int]]:
-    """The rows and the columns that SAME adds before and after an input of this shape."""
-    strides = op.options.strideH, op.options.strideW
-    if "POOL" in op.kind:
-        window, dilations = (op.options.filterHeight, op.options.filterWidth), (1, 1)
-    else:
-        window = op.input(1).shape[1], op.input(1).shape[2]
-        dilations = op.options.dilationHFactor, op.options.dilationWFactor
-    amounts = []
-    for size, taps, stride, dilation in zip(shape[1:3], window, strides, dilations, strict=True):
-        total = max((-(-size // stride) - 1) * stride + (taps - 1) * dilation + 1 - size, 0)
-        amounts.append([total // 2, total - total // 2])
-    return amounts
 
 
 def fold_scalars(subgraph: Subgraph, shared: set[Tensor]) -> None:
@@ -67,40 +64,49 @@ def fold_scalars(subgraph: Subgraph, shared: set[Tensor]) -> None:
     sole, producers = sole_consumers(subgraph), subgraph.producers()
     folded = set()
     for op in subgraph.ops:
-        found = scalar_operand(op) if op.kind == "MUL" and not fused_activation(op) else None
+        found = scalar_operand(op) if op.kind == "MUL" and op.activation == "NONE" else None
         if not found or not 0 < found[1] < np.inf:
             continue
-        (tensor, factor), mixed = found, False
-        while tensor in sole and tensor in producers and not constant_filter(producers[tensor]):
-            if producers[tensor].kind not in _LINEAR_IN_FIRST:
-                break
-            if producers[tensor].operands.count(producers[tensor].input(0)) > 1:
-                break
-            mixed |= producers[tensor].kind not in _REARRANGING
-            tensor = producers[tensor].input(0)
-        owner = producers.get(tensor) if tensor in sole else None
-        if owner is None or not _takes_factor(owner, factor, mixed) or shared & {*owner.operands}:
+        tensor, factor = found
+        path = _linear_path(tensor, sole, producers)
+        if not path or not _takes_factor(path, factor) or not shared.isdisjoint(path[-1].operands):
             continue
+        owner = path[-1]
         owner.inputs = [
-            replace(t, data=t.values * np.float32(factor))
+            t.with_values(t.values * np.float32(factor))
             if t and t.is_constant and t.is_float
             else t
             for t in owner.inputs
         ]
-        if fused_activation(owner) == schema.RELU6:  # a hard sigmoid
-            owner.options = with_options(owner, "", fusedActivationFunction=schema.NO_ACTIVATION)
-            op.origin, op.kind, op.inputs, op.options = op.layer, "RELU_0_TO_1", [found[0]], None
+        if owner.activation == "RELU6":  # a hard sigmoid
+            owner.options = replace(owner.options_as(Fused), activation="NONE")
+            op.origin, op.kind, op.inputs, op.options = op.layer, "RELU_0_TO_1", [tensor], None
         else:
-            last = producers[op.output] = producers[found[0]]
+            last = producers[op.output] = path[0]
             last.origin, last.outputs = last.layer, [op.output]
             folded.add(op)
     subgraph.ops = [op for op in subgraph.ops if op not in folded]
 
 
-def _takes_factor(op: Op, factor: float, mixed: bool) -> bool:
-    filter = constant_filter(op)
-    if filter is None or op.input(filter.source).is_constant or any(t.trained for t in op.operands):
+def _linear_path(
+    tensor: Tensor, sole: Mapping[Tensor, Op], producers: Mapping[Tensor, Op]
+) -> list[Op]:
+    """The ops back to a filter, if a factor passes through them and nothing else sees it."""
+    path = []
+    while tensor in sole and (op := producers.get(tensor)):
+        path.append(op)
+        if filter := constant_filter(op):
+            return [] if op.input(filter.source).is_constant else path
+        if not has_role(op, "linear") or is_square(op):
+            break
+        tensor = op.input(0)
+    return []
+
+
+def _takes_factor(path: list[Op], factor: float) -> bool:
+    *between, owner = path
+    if any(tensor.trained for tensor in owner.operands):
         return False
-    if fused_activation(op) == schema.RELU6:
-        return abs(factor * 6 - 1) < 1e-5 and not mixed  # the clip moves to the MUL's place
-    return fused_activation(op) in (schema.NO_ACTIVATION, schema.RELU)
+    if owner.activation == "RELU6":  # the clip moves to the end of the path
+        return abs(factor * 6 - 1) < 1e-5 and all(map(only_moves, between))
+    return owner.activation in ("NONE", "RELU")

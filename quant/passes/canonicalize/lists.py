@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from quant.backends.litert.schema import options
-from quant.ir.edit import Chain
 from quant.ir.graph import Op, Tensor
-from quant.ops.roles import fused_activation
+from quant.ir.options import Concatenation, Gather, Unpack
+from quant.ops.chain import Chain
 
 
 class Lists:
@@ -27,7 +26,7 @@ class Lists:
         if any(tensor.open_shape for tensor in op.operands) or not op.output.is_float:
             return None
         whole = op.input(0)
-        if op.kind == "CONCATENATION" and not op.options.axis and not fused_activation(op):
+        if op.kind == "CONCATENATION" and op.options_as(Concatenation) == Concatenation():
             return self._join(op, [piece for t in op.operands for piece in self._pieces(t)])
         place = op.input(-1 if op.kind == "DYNAMIC_UPDATE_SLICE" else min(1, len(op.inputs) - 1))
         if not place.is_constant or not place.size or not whole.shape:
@@ -35,7 +34,7 @@ class Lists:
         start, *others = place.values.ravel().tolist()
         if any(others) or not 0 <= start <= whole.shape[0]:
             return None
-        if op.kind == "GATHER" and not place.shape and not getattr(op.options, "axis", 0):
+        if op.kind == "GATHER" and not place.shape and not op.options_as(Gather).axis:
             readable = start < whole.shape[0] and whole not in self.pieces
             return self._rows(op, whole)[start] if readable and not whole.is_constant else None
         if op.kind == "SLICE" and op.input(2).is_constant:
@@ -60,9 +59,7 @@ class Lists:
         if whole not in self.rows:
             count = whole.shape[0]
             rows = [Tensor(f"{op.name}/{row}", whole.shape[1:]) for row in range(count)]
-            self.ops.append(
-                Op("UNPACK", [whole], rows, options("Unpack", num=count), origin=op.layer)
-            )
+            self.ops.append(Op("UNPACK", [whole], rows, Unpack(num=count), origin=op.layer))
             self.rows[whole] = rows
         return self.rows[whole]
 
@@ -80,7 +77,7 @@ class Lists:
     def _cut(self, piece: Tensor, start: int, stop: int) -> Tensor:
         shape = (stop - start, *piece.shape[1:])
         if piece.is_constant:
-            return Tensor(piece.name, shape, data=piece.values[start:stop])
+            return Tensor.constant(piece.name, piece.values[start:stop])
         chain = Chain(Tensor(piece.name, shape))
         begin = chain.constant("begin", [start] + [0] * (len(shape) - 1), "int32")
         chain.add("cut", "SLICE", [piece, begin, chain.constant("size", shape, "int32")], shape)
@@ -95,6 +92,6 @@ class Lists:
             return Tensor.constant(op.name, np.zeros(shape))
         joined = Tensor(op.name, shape)
         self.pieces[joined] = pieces
-        opts = options("Concatenation")
+        opts = Concatenation()
         self.ops.append(Op("CONCATENATION", list(pieces), [joined], opts, origin=op.layer))
         return joined

@@ -12,11 +12,11 @@ import numpy as np
 
 from quant.api.recipe import Recipe
 from quant.api.report import Finding
-from quant.backends.litert.schema import options
-from quant.ir.edit import Chain, expand
+from quant.ir.edit import expand
 from quant.ir.graph import Model, Op, Subgraph, Tensor
+from quant.ir.options import Arithmetic, Concatenation, Gather, Pack, Recurrent, Split
+from quant.ops.chain import Chain
 
-_ACTIVATIONS = {0: None, 1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"}
 # For each direction, the places of its weights and of its state. Then where rarer operands start:
 # layer norms and auxiliary inputs, with which the op stays as it is.
 _LAYOUTS: dict[str, tuple[list[tuple[range, tuple[int, ...]]], int]] = {
@@ -60,8 +60,8 @@ def _is_plain(op: Op) -> bool:
         and not op.input(0).open_shape
         and not any(tensor and tensor.size for tensor in op.inputs[rare:])
         and all(t is None or not t.size or (t.is_constant and t.is_float) for t in weights)
-        and not getattr(op.options, "diagonalRecurrentTensors", False)
-        and op.options.fusedActivationFunction in _ACTIVATIONS
+        and not op.options_as(Recurrent).diagonal_recurrent_tensors
+        and op.options_as(Recurrent).activation != "SIGN_BIT"
     )
 
 
@@ -71,16 +71,18 @@ def _is_left_alone(op: Op, recipe: Recipe) -> bool:
 
 def _layer(model: Model, op: Op) -> list[Op]:
     chain, source = Chain(op.output), op.input(0)
-    steps = source if op.options.timeMajor else _swap(chain, "steps", source)
+    steps = source if op.options_as(Recurrent).time_major else _swap(chain, "steps", source)
     results = []
     for backward, (places, states) in enumerate(_LAYOUTS[op.kind][0]):
         weights = [t if t and t.size else None for t in (op.inputs[place] for place in places)]
         cell = _Cell(op, weights, [op.input(place).shape[-1] for place in states], bool(backward))
         sequence = _loop(model, chain, cell, steps)
-        results.append(sequence if op.options.timeMajor else _swap(chain, cell.name, sequence))
+        results.append(
+            sequence if op.options_as(Recurrent).time_major else _swap(chain, cell.name, sequence)
+        )
     if len(results) > len(op.outputs):
         shape = (*results[0].shape[:2], sum(result.shape[2] for result in results))
-        opts = options("Concatenation", axis=2)
+        opts = Concatenation(axis=2)
         results = [chain.add("both", "CONCATENATION", results, shape, opts)]
     ends = dict(zip(results, op.outputs, strict=True))
     return [replace(new, outputs=[ends.get(t, t) for t in new.outputs]) for new in chain.ops]
@@ -94,12 +96,6 @@ def _swap(chain: Chain, role: str, tensor: Tensor) -> Tensor:
     )
     inputs = [tensor, chain.constant(f"{role}_order", operand, "int32")]
     return chain.add(f"{role}_swapped", kind, inputs, (second, first, width))
-
-
-def _dense(chain: Chain, role: str, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
-    opts = options("FullyConnected", keepNumDims=len(x.shape) > 2)
-    shape = (*x.shape[:-1], weights.shape[0])
-    return chain.add(role, "FULLY_CONNECTED", [x, weights, bias], shape, opts)
 
 
 @dataclass
@@ -122,8 +118,8 @@ class _Cell:
         return chain.constant(f"{self.name}_{role}", np.concatenate([t.values for t in parts if t]))
 
     def step(self, chain: Chain, projected: Tensor, states: list[Tensor]) -> list[Tensor]:
-        def apply(kind: str | None, *operands: Tensor) -> Tensor:
-            return chain.apply(kind, *operands) if kind else operands[0]
+        def apply(kind: str, *operands: Tensor) -> Tensor:
+            return chain.apply(kind, *operands) if kind != "NONE" else operands[0]
 
         def clip(tensor: Tensor, limit: float) -> Tensor:
             if limit <= 0:
@@ -135,8 +131,9 @@ class _Cell:
             seen = apply("ADD", total, apply("MUL", cell, peephole)) if peephole else total
             return apply("LOGISTIC", seen)
 
-        activation = _ACTIVATIONS[self.op.options.fusedActivationFunction]
-        recurrent = _dense(chain, "recurrent", states[0], self.stacked(chain, "recurrent"), None)
+        options = self.op.options_as(Recurrent)
+        activation = options.activation
+        recurrent = chain.dense("recurrent", states[0], self.stacked(chain, "recurrent"), None)
         total = apply("ADD", projected, recurrent)
         if len(states) == 1:
             return [apply(activation, total)]
@@ -144,18 +141,18 @@ class _Cell:
         count = total.shape[1] // cell.shape[1]
         sums = [Tensor(f"{total.name}/gate{index}", cell.shape) for index in range(count)]
         inputs: list[Tensor | None] = [chain.constant("axis", 1, "int32"), total]
-        chain.ops.append(Op("SPLIT", inputs, sums, options("Split", numSplits=count)))
+        chain.ops.append(Op("SPLIT", inputs, sums, Split(num_splits=count)))
         forget = gate(sums[-3], self.weights[9], cell)
         if count == 4:
             admit = gate(sums[0], self.weights[8], cell)
         else:
             admit = apply("SUB", chain.constant("one", 1), forget)
         fresh = apply("MUL", admit, apply(activation, sums[-2]))
-        cell = clip(apply("ADD", apply("MUL", forget, cell), fresh), self.op.options.cellClip)
+        cell = clip(apply("ADD", apply("MUL", forget, cell), fresh), options.cell_clip)
         hidden = apply("MUL", gate(sums[-1], self.weights[10], cell), apply(activation, cell))
         if projection := self.weights[15]:
-            hidden = _dense(chain, "projection", hidden, projection, self.weights[16])
-            hidden = clip(hidden, self.op.options.projClip)
+            hidden = chain.dense("projection", hidden, projection, self.weights[16])
+            hidden = clip(hidden, options.proj_clip)
         return [hidden, cell]
 
 
@@ -165,7 +162,7 @@ def _loop(model: Model, chain: Chain, cell: _Cell, steps: Tensor) -> Tensor:
     kernel, bias = cell.stacked(chain, "kernel"), cell.stacked(chain, "bias")
     initial = [
         chain.constant("first", count - 1 if cell.backward else 0, "int32"),
-        _dense(chain, f"{cell.name}_inputs", steps, kernel, bias),
+        chain.dense(f"{cell.name}_inputs", steps, kernel, bias),
         _zeros(chain, f"{cell.name}_empty", (count, batch, cell.widths[0])),
         *(chain.constant("state", np.zeros((batch, width))) for width in cell.widths),
     ]
@@ -176,9 +173,9 @@ def _loop(model: Model, chain: Chain, cell: _Cell, steps: Tensor) -> Tensor:
 
     def counting(part: Chain, kind: str, step: Tensor, value: int, dtype: str) -> Tensor:
         inputs = [step, part.constant("amount", value, "int32")]
-        result = part.add(kind.lower(), kind, inputs, (), options("Add") if kind == "ADD" else None)
-        result.dtype = dtype
-        return result
+        return part.add(
+            kind.lower(), kind, inputs, (), Arithmetic() if kind == "ADD" else None, dtype
+        )
 
     tested = carried("test")
     test = Chain(tested[0])
@@ -186,21 +183,19 @@ def _loop(model: Model, chain: Chain, cell: _Cell, steps: Tensor) -> Tensor:
 
     step, sums, results, *states = before = carried("state")
     body = Chain(Tensor(f"{chain.result.name}/{cell.name}", ()))
-    row = body.add("row", "GATHER", [sums, step], sums.shape[1:], options("Gather"))
+    row = body.add("row", "GATHER", [sums, step], sums.shape[1:], Gather())
     states = cell.step(body, row, states)
     zero = body.constant("zero", 0, "int32")
-    place = body.add("place", "PACK", [step, zero, zero], (3,), options("Pack", valuesCount=3))
-    place.dtype = "int32"
+    place = body.add("place", "PACK", [step, zero, zero], (3,), Pack(values_count=3), "int32")
     update = [results, body.reshape("result", states[0], (1, *states[0].shape)), place]
     results = body.add("results", "DYNAMIC_UPDATE_SLICE", update, results.shape)
     after = [counting(body, "ADD", step, -1 if cell.backward else 1, "int32"), sums, results]
 
-    opts = options("While", condSubgraphIndex=len(model.subgraphs))
-    opts.bodySubgraphIndex = len(model.subgraphs) + 1
+    callees = len(model.subgraphs), len(model.subgraphs) + 1
     for inputs, outputs, part in ((tested, [goes_on], test), (before, after + states, body)):
         ops = [replace(new, origin=cell.op.layer) for new in part.ops]
         model.subgraphs.append(Subgraph(inputs, outputs, ops, part.result.name))
-    chain.ops.append(Op("WHILE", list(initial), carried("final"), opts))
+    chain.ops.append(Op("WHILE", list(initial), carried("final"), callees=callees))
     return chain.ops[-1].outputs[2]
 
 

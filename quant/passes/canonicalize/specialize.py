@@ -12,11 +12,13 @@ from dataclasses import replace
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
 from quant.backends.litert.reader import MAX_TENSORS
-from quant.backends.litert.schema import OPAQUE_TYPES
-from quant.ir.edit import identity, prune, with_callees
+from quant.ir.dtypes import OPAQUE_TYPES
+from quant.ir.edit import prune
 from quant.ir.graph import Model, Op, Subgraph, Tensor
-from quant.ops.roles import RULES, constant_filter
-from quant.passes.canonicalize.evaluator import Evaluator, Shape
+from quant.ops.chain import identity
+from quant.ops.registry import definition
+from quant.ops.roles import constant_filter, has_role, result_shapes
+from quant.passes.canonicalize.evaluator import Evaluator
 from quant.passes.canonicalize.lists import Lists
 
 # A loop stays a loop past any of these. Each step adds to the file, and XNNPACK packs a copy of
@@ -28,8 +30,6 @@ MAX_CALL_DEPTH = 32
 # Folding may add this many values to the file. A larger broadcast stays an op.
 MAX_GROWTH = 4096
 
-_NOT_PURE = ("CUSTOM", "FAKE_QUANT", "RANDOM_", "MULTINOMIAL", "STABLEHLO_RNG")
-_RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _LIST_OPS = ("GATHER", "SLICE", "CONCATENATION", "DYNAMIC_UPDATE_SLICE")
 
 
@@ -117,37 +117,34 @@ class _Walk:
                 op.origin = old.layer
                 for new, tensor in zip(op.outputs, old.outputs, strict=True):
                     new.step_of = tensor
-            results = self._called(op, suffix or "") if op.called_subgraphs else self._add(op, old)
+            results = self._called(op, suffix or "") if op.callees else self._add(op)
             if len(results) != len(old.outputs):
                 raise _misfit(source)
             known |= zip(old.outputs, results, strict=True)
         shared.depth -= 1
         return [known.get(tensor, tensor) for tensor in source.outputs]
 
-    def _add(self, op: Op, old: Op) -> list[Tensor]:
+    def _add(self, op: Op) -> list[Tensor]:
         if self.lists and op.kind in _LIST_OPS and (result := self.lists.access(op)):
             return [result]
         if not any(tensor.open_shape for tensor in op.operands):
-            op.outputs = self._sized(op, old)
+            op.outputs = self._sized(op)
             if not any(t.open_shape for t in op.outputs) and (results := self._folded(op)):
                 return results
         self.ops.append(op)
         return op.outputs
 
-    def _sized(self, op: Op, old: Op) -> list[Tensor]:
+    def _sized(self, op: Op) -> list[Tensor]:
         """The results of an op whose operands all have fixed shapes."""
-        if not any(tensor.open_shape for tensor in op.outputs) or op.kind == "CUSTOM":
+        if not any(tensor.open_shape for tensor in op.outputs) or op.custom_code:
             return op.outputs
-        shapes: list[Shape] | None
-        if op.kind == "FAKE_QUANT":
-            shapes = [op.input(0).shape]
-        elif _keeps_single_batch(op, old):
-            shapes = [op.output.shape]
-        elif any(tensor.dtype in OPAQUE_TYPES for tensor in op.operands):
+        try:
+            shapes = result_shapes(op)
+        except (ValueError, LookupError, ZeroDivisionError):  # LiteRT will say why they do not fit
             shapes = None
-        else:
+        if not definition(op).shape and not any(t.dtype in OPAQUE_TYPES for t in op.operands):
             shapes = self.shared.evaluator.shapes(op)
-        if shapes is None:
+        if shapes is None or min(min(shape, default=0) for shape in shapes) < 0:
             return op.outputs
         pairs = zip(op.outputs, shapes, strict=True)
         return [replace(tensor, shape=shape, open_shape=None) for tensor, shape in pairs]
@@ -159,12 +156,12 @@ class _Walk:
         # A custom op's results are declared as scalars where their shapes are not known.
         if op.kind == "SHAPE" and first.shape:
             return [Tensor.constant(op.name, first.shape, op.output.dtype)]
-        if op.kind in _RESHAPES and first.shape == op.output.shape and first.shape:
+        if has_role(op, "reshape") and first.shape == op.output.shape and first.shape:
             return [first]
         tensors = (*op.operands, *op.outputs)
         if (
             not all(tensor.is_constant for tensor in op.operands)
-            or op.kind.startswith(_NOT_PURE)
+            or has_role(op, "impure")
             or any(t.grid or t.trained or t.sparsity or t.is_variable for t in tensors)
             or any(t.dtype in OPAQUE_TYPES for t in tensors)
             or sum(t.size for t in op.outputs) > sum(t.size for t in op.operands) + MAX_GROWTH
@@ -177,12 +174,12 @@ class _Walk:
         return [Tensor.constant(tensor.name, array, tensor.dtype) for tensor, array in pairs]
 
     def _called(self, op: Op, suffix: str) -> list[Tensor]:
-        callees = [self.shared.source[index] for index in op.called_subgraphs]
-        if op.kind == "STABLEHLO_COMPOSITE":
+        callees = [self.shared.source[index] for index in op.callees]
+        if has_role(op, "composite"):
             return self._inline(callees[0], op.operands, f"{suffix}/{len(self.ops)}")
-        if op.kind == "IF" and op.input(0).is_constant:
+        if has_role(op, "branch") and op.input(0).is_constant:
             return self._inline(callees[not op.input(0).values.all()], op.operands[1:], suffix)
-        if op.kind == "WHILE" and self.shared.max_steps:
+        if has_role(op, "loop") and self.shared.max_steps:
             results = self._unrolled(*callees, values=op.operands, suffix=suffix)
             if results is not None:
                 return results
@@ -220,17 +217,17 @@ class _Walk:
     def _kept(self, op: Op, callees: list[Subgraph]) -> list[Tensor]:
         """Give the op subgraphs of its own. Constants move in, where they can serve as weights."""
         shared = self.shared
-        if op.kind == "CALL_ONCE" and op.called_subgraphs[0] in shared.initializers:
-            self.ops.append(with_callees(op, [shared.initializers[op.called_subgraphs[0]]]))
+        if has_role(op, "initializer") and op.callees[0] in shared.initializers:
+            self.ops.append(replace(op, callees=(shared.initializers[op.callees[0]],)))
             return []
-        skipped = op.kind == "IF"
+        skipped = has_role(op, "branch")
         passed, moved = op.operands[skipped:], set()
-        if op.kind in ("WHILE", "IF"):
+        if has_role(op, "loop", "branch"):
             for callee in callees:
                 if len(callee.inputs) != len(passed):
                     raise _misfit(callee)
             moved = {place for place, t in enumerate(passed) if t.is_constant and t.is_float}
-        if op.kind == "WHILE":
+        if has_role(op, "loop"):
             ends = enumerate(zip(callees[1].inputs, callees[1].outputs, strict=False))
             moved &= {place for place, (before, after) in ends if before is after}
 
@@ -241,16 +238,16 @@ class _Walk:
         for callee in callees:
             values = [passed[p] if p in moved else replace(t) for p, t in enumerate(callee.inputs)]
             built = _Walk(shared).build(callee, staying(values), values)
-            if op.kind == "WHILE" and callee is callees[1]:
+            if has_role(op, "loop") and callee is callees[1]:
                 built.outputs = staying(built.outputs)
             indices.append(len(shared.built))
             shared.built.append(built)
-        if op.kind == "CALL_ONCE":
-            shared.initializers[op.called_subgraphs[0]] = indices[0]
-        kept = with_callees(op, indices)
+        if has_role(op, "initializer"):
+            shared.initializers[op.callees[0]] = indices[0]
+        kept = replace(op, callees=tuple(indices))
         kept.inputs = [*op.inputs[:skipped], *staying(passed)]
         self.ops.append(kept)
-        if op.kind != "WHILE":
+        if not has_role(op, "loop"):
             return op.outputs
         kept.outputs = staying(op.outputs)
         return [passed[place] if place in moved else t for place, t in enumerate(op.outputs)]
@@ -259,22 +256,6 @@ class _Walk:
 def _renamed(tensor: Tensor, suffix: str) -> Tensor:
     """Converters list every op that they fused in a name, which is too long to repeat."""
     return replace(tensor, name=tensor.name.partition(";")[0] + suffix if suffix else tensor.name)
-
-
-def _keeps_single_batch(op: Op, old: Op) -> bool:
-    """Whether the declared shape, which has 1 for the open batch, holds. It spares LiteRT."""
-    rule = RULES.get(op.kind)
-    if not rule or rule.scale not in ("free", "fixed") or op.kind == "TRANSPOSE_CONV":
-        return False
-    declared = [t.open_shape for t in (*old.operands, *old.outputs) if t.open_shape]
-    rank = len(op.output.shape)
-    return (
-        all(len(shape) == rank and -1 not in shape[1:] for shape in declared)
-        and all(a.shape == b.shape for a, b in zip(op.operands, old.operands, strict=True))
-        and all(t.shape[0] == 1 for t in (*old.operands, *old.outputs) if t.open_shape)
-        and bool(old.input(0).open_shape)
-        and (op.kind != "FULLY_CONNECTED" or op.input(0).shape[-1] == op.input(1).shape[-1])
-    )
 
 
 def _misfit(subgraph: Subgraph) -> InputError:

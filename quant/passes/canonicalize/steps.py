@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from quant.backends.litert.schema import options
-from quant.ir.edit import prune, sole_consumers, with_options
+from quant.ir.edit import prune, sole_consumers
 from quant.ir.graph import Op, Subgraph, Tensor
-from quant.ops.roles import constant_filter, fused_activation
+from quant.ir.options import Concatenation, FullyConnected, Pack, Unpack
+from quant.ops.roles import constant_filter, filter_layout, has_role
 
 
 def fold_gate_biases(subgraph: Subgraph) -> None:
@@ -18,7 +18,7 @@ def fold_gate_biases(subgraph: Subgraph) -> None:
         if op.kind != "ADD" or not op.input(1).is_constant or op.input(0) not in sole:
             continue
         total, bias = producers.get(op.input(0)), op.input(1)
-        if not total or total.kind != "ADD" or fused_activation(total):
+        if not total or total.kind != "ADD" or total.activation != "NONE":
             continue
         dense = producers.get(total.input(0)) if total.input(0) in sole else None
         if not dense or not _is_plain_dense(dense) or total.input(0) is total.input(1):
@@ -35,10 +35,14 @@ def hoist_projections(subgraph: Subgraph) -> None:
     sole, ops, hoisted = sole_consumers(subgraph), [], set()
     for op in subgraph.ops:
         readers = [sole[row] for row in op.outputs if row in sole] if op.kind == "UNPACK" else []
-        if len(readers) == len(op.outputs) > 1 and not op.options.axis and _same_dense(readers):
+        if (
+            len(readers) == len(op.outputs) > 1
+            and not op.options_as(Unpack).axis
+            and _same_dense(readers)
+        ):
             first = readers[0]
             whole = Tensor(f"{first.name}/all", (len(readers), *first.output.shape))
-            opts = with_options(first, "FullyConnected", keepNumDims=True)
+            opts = replace(first.options_as(FullyConnected), keep_num_dims=True)
             inputs = [op.input(0), *first.inputs[1:]]
             ops.append(replace(first, inputs=inputs, outputs=[whole], options=opts))
             ops.append(replace(op, inputs=[whole], outputs=[reader.output for reader in readers]))
@@ -52,23 +56,23 @@ def pack_rows(subgraph: Subgraph) -> None:
     """Joining rows that were each given a first axis is one PACK."""
     producers = subgraph.producers()
     for op in subgraph.ops:
-        if op.kind != "CONCATENATION" or op.options.axis or fused_activation(op):
+        if op.kind != "CONCATENATION" or op.options_as(Concatenation) != Concatenation():
             continue
         makers = [maker for t in op.operands if (maker := producers.get(t))]
         if len(makers) == len(op.inputs) and all(map(_adds_first_axis, makers)):
             op.origin, op.kind = op.layer, "PACK"
             op.inputs = [maker.input(0) for maker in makers]
-            op.options = options("Pack", valuesCount=len(makers))
+            op.options = Pack(values_count=len(makers))
     prune(subgraph)
 
 
 def _adds_first_axis(op: Op) -> bool:
-    reshapes = op.kind in ("RESHAPE", "EXPAND_DIMS") and not op.output.open_shape
+    reshapes = has_role(op, "reshape") and not op.output.open_shape
     return reshapes and op.output.shape == (1, *op.input(0).shape)
 
 
 def _is_plain_dense(op: Op) -> bool:
-    return op.kind == "FULLY_CONNECTED" and bool(constant_filter(op)) and not fused_activation(op)
+    return filter_layout(op) == "dense" and bool(constant_filter(op)) and op.activation == "NONE"
 
 
 def _same_dense(ops: list[Op]) -> bool:

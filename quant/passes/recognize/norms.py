@@ -9,16 +9,16 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from quant.backends.litert.schema import options
-from quant.ir.edit import Chain, expand, prune
+from quant.ir.edit import expand, prune
 from quant.ir.graph import Op, Subgraph, Tensor
 from quant.ir.grid import Array
-from quant.ops.roles import constant_filter, fused_activation
-from quant.passes.substitute import affine, is_static
+from quant.ir.options import Arithmetic, BatchMatMul, Fused
+from quant.ops.chain import Chain
+from quant.ops.roles import constant_filter, filter_layout
 
 # Powers of x, m, the mean square v and r, each with a number or one per channel.
 Polynomial = dict[tuple[int, ...], Array]
@@ -38,7 +38,7 @@ class _Norm:
     epsilon: float | None = None
 
     def evaluate(self, op: Op, operands: list[Polynomial]) -> Polynomial | None:
-        if fused_activation(op):
+        if op.activation != "NONE":
             return None
         first, last = operands[0], operands[-1]
         match op.kind:
@@ -108,17 +108,15 @@ def _close(terms: Polynomial, form: Polynomial, ignored: tuple[int, ...] | None 
     return same_terms and all(np.allclose(terms[key], form[key], 1e-5, 0) for key in form)
 
 
-def rewrite_norms(subgraph: Subgraph, shared: set[Tensor], runs: Callable[[Op], bool]) -> None:
-    """`runs` tells whether the target takes an op."""
+def rewrite_norms(
+    subgraph: Subgraph, shared: set[Tensor], runs: Callable[[list[Op]], bool]
+) -> None:
+    """`runs` tells whether the target takes some ops."""
     readers, places = subgraph.consumers(), {op: place for place, op in enumerate(subgraph.ops)}
     found: dict[Tensor, tuple[_Norm, Array, Array]] = {}
     starters = ("MEAN", "SUM", "SQUARE", "MUL")
     for source in dict.fromkeys(op.input(0) for op in subgraph.ops if op.kind in starters):
-        if (
-            source.is_constant
-            or not (source.is_float and is_static(source))
-            or source.shape[-1] < 4
-        ):
+        if source.is_constant or not (source.is_float and source.is_static) or source.shape[-1] < 4:
             continue
         norm = _Norm(source)
         known: dict[Tensor, Polynomial] = {source: {_X: _UNIT}}
@@ -143,8 +141,8 @@ def rewrite_norms(subgraph: Subgraph, shared: set[Tensor], runs: Callable[[Op], 
             return None
         (norm, gain, offset), chain = found[op.output], Chain(op.output)
         unit = units.get(norm.source) or _unit_vectors(chain, norm)
-        affine(chain, "scaled", unit, gain * norm.source.shape[-1] ** 0.5, offset)
-        if not all(map(runs, chain.ops)):
+        chain.affine("scaled", unit, gain * norm.source.shape[-1] ** 0.5, offset)
+        if not runs(chain.ops):
             del found[op.output]
             return None
         units[norm.source] = unit
@@ -171,28 +169,24 @@ def _unit_vectors(chain: Chain, norm: _Norm) -> Tensor:
     width, column = shape[-1], (*shape[:-1], 1)
     rows = centred.size // width
 
-    def dense(role: str, source: Tensor, weights: Array, result: tuple[int, ...]) -> Tensor:
-        operands = [source, chain.constant(f"{role}_weights", weights), None]
-        opts = options("FullyConnected", keepNumDims=True)
-        return chain.add(role, "FULLY_CONNECTED", operands, result, opts)
+    def dense(role: str, source: Tensor, weights: Array) -> Tensor:
+        return chain.dense(role, source, chain.constant(f"{role}_weights", weights))
 
     if norm.centred:
-        mean = dense("mean", centred, np.full((1, width), 1 / width), column)
-        spread = dense("spread", mean, np.ones((width, 1)), shape)
-        centred = chain.add("centred", "SUB", [centred, spread], shape, options("Sub"))
-    plain = chain.reshape("rows", affine(chain, "plain", centred, 1, 0), (rows, 1, width))
+        mean = dense("mean", centred, np.full((1, width), 1 / width))
+        spread = dense("spread", mean, np.ones((width, 1)))
+        centred = chain.add("centred", "SUB", [centred, spread], shape, Arithmetic())
+    plain = chain.reshape("rows", chain.affine("plain", centred, 1, 0), (rows, 1, width))
     # One more value adds epsilon under the root.
     amounts = chain.constant("amounts", [[0, 0], [0, 0], [0, 1]], "int32")
     extra = chain.constant("epsilon", (width * max(norm.epsilon or 0, 1e-24)) ** 0.5)
     padded = chain.add("padded", "PADV2", [plain, amounts, extra], (rows, 1, width + 1))
-    direction = chain.add(
-        "direction", "L2_NORMALIZATION", [padded], padded.shape, options("L2Norm")
-    )
-    opts = options("BatchMatMul", adjY=True)
+    direction = chain.add("direction", "L2_NORMALIZATION", [padded], padded.shape, Fused())
+    opts = BatchMatMul(adj_y=True)
     length = chain.add("length", "BATCH_MATMUL", [padded, direction], (rows, 1, 1), opts)
     root = chain.add("root", "RSQRT", [chain.reshape("column", length, column)], column)
-    inverse = chain.add("inverse", "MUL", [root, root], column, options("Mul"))
-    return chain.add("unit", "MUL", [centred, inverse], shape, options("Mul"))
+    inverse = chain.add("inverse", "MUL", [root, root], column, Arithmetic())
+    return chain.add("unit", "MUL", [centred, inverse], shape, Arithmetic())
 
 
 def _read_units_directly(
@@ -203,7 +197,7 @@ def _read_units_directly(
 ) -> None:
     """A dense layer takes the gain and the offset into its own weights."""
     for op in subgraph.ops:
-        if op.kind != "FULLY_CONNECTED" or op.input(0) not in found or not constant_filter(op):
+        if filter_layout(op) != "dense" or op.input(0) not in found or not constant_filter(op):
             continue
         (norm, gain, offset), weights, bias = found[op.input(0)], op.input(1), op.optional_input(2)
         width = norm.source.shape[-1]
@@ -212,7 +206,7 @@ def _read_units_directly(
         shift = weights.values @ np.broadcast_to(offset, width).astype(np.float32)
         op.inputs = [
             units[norm.source],
-            replace(weights, data=weights.values * (gain * width**0.5).astype(np.float32)),
+            weights.with_values(weights.values * (gain * width**0.5).astype(np.float32)),
             Tensor.constant(f"{op.name}/bias", shift + (bias.values if bias else 0)),
         ]
     prune(subgraph)

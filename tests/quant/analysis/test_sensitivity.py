@@ -4,8 +4,8 @@ import pytest
 from quant.analysis.gradients import backward
 from quant.analysis.sensitivity import through_clamp
 from quant.backends.litert.runtime import running
-from quant.backends.litert.schema import options
 from quant.ir.graph import Model, Subgraph
+from quant.ir.options import Blocks
 from testkit.builder import Builder
 from testkit.networks import attention_data, attention_net, random_conv_net
 
@@ -46,6 +46,6 @@ def test_strided_and_moved_gradients():
     net = Builder()
     x = net.depthwise(net.conv(net.input([1, 11, 9, 3]), 4, size=4, stride=2), size=5, stride=2)
     x = net.op("TILE", [x, [1, 2, 2, 1]], (1, 6, 6, 4))
-    x = net.op("DEPTH_TO_SPACE", [x], (1, 12, 12, 1), options("DepthToSpace", blockSize=2))
+    x = net.op("DEPTH_TO_SPACE", [x], (1, 12, 12, 1), Blocks(block_size=2))
     sample = np.random.default_rng(0).normal(size=(1, 11, 9, 3)).astype(np.float32)
     assert_gradients_match_differences(net.model(x), [sample])

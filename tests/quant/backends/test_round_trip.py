@@ -12,6 +12,7 @@ from quant.backends.litert.reader import read
 from quant.backends.litert.writer import serialize
 from quant.ir.graph import Model, Signature, Subgraph, Tensor
 from quant.ir.grid import Grid
+from quant.ir.weights import Weight
 from testkit.builder import Builder, small_classifier
 from testkit.flow import FlowBuilder, recurrent_layer
 from testkit.jobs import convert, normal_data
@@ -74,10 +75,10 @@ def test_codes_are_packed_and_aligned(dtype, by_offset, monkeypatch):
         monkeypatch.setattr(writer, "MAX_INLINE_BYTES", 0)
     grid, random = Grid.full(dtype, [0.5, 0.25, 2]), np.random.default_rng(0)
     codes = [random.integers(grid.low, grid.high + 1, (3, n), np.int8) for n in range(1, 8)]
-    tensors = [Tensor("w", values.shape, dtype, values, grid) for values in codes]
+    tensors = [Tensor("w", values.shape, dtype, Weight(values), grid) for values in codes]
     content = serialize(Model([Subgraph([], tensors, [])]))
     for tensor, values in zip(read(content).subgraphs[0].outputs, codes, strict=True):
-        assert np.array_equal(tensor.data, values)
+        assert np.array_equal(tensor.values, values)
         assert tensor.grid.key == grid.key
     root, start = (
         generated.Model.GetRootAs(content, 0),

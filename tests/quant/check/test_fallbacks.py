@@ -3,10 +3,10 @@
 import pytest
 
 from quant.api.recipe import Recipe
-from quant.backends import TARGETS
 from quant.backends.litert.writer import serialize
+from quant.backends.registry import BACKENDS
 from quant.check.admit import refuse_early
-from quant.passes.legalize import best_forms
+from quant.passes.legalize import legalize
 from testkit.device_zoo import CASES, build, samples
 from testkit.jobs import KERNELS, convert, run, sqnr_db
 
@@ -30,7 +30,7 @@ def replaced(target, dtype):
         return not live_gather and not any(part in name for part in MISFITS[target])
 
     def runs(name):
-        return TARGETS[target].runs(build(name).subgraphs[0].ops[-1], dtype)
+        return BACKENDS[target].runs(build(name).subgraphs[0].ops[-1], dtype)
 
     return [name for name in CASES if fits(name) and (not runs(name) or "after PAD" in name)]
 
@@ -39,7 +39,7 @@ def replaced(target, dtype):
 @pytest.mark.parametrize(("scheme", "dtype"), [("w8a8", "int8"), ("w8a16", "int16")])
 def test_same_function_in_float(target, scheme, dtype):
     recipe, model = Recipe(target=target, scheme=scheme), build(*replaced(target, dtype))
-    data, rewritten = samples(model, 2), best_forms(model, recipe, TARGETS[target])
+    data, rewritten = samples(model, 2), legalize(model, recipe, BACKENDS[target])
     refuse_early(rewritten, recipe)
     expected, found = (run(serialize(each), data, KERNELS[1]) for each in (model, rewritten))
     ratios = {name: sqnr_db({name: values}, found) for name, values in expected.items()}

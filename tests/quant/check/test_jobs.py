@@ -10,9 +10,9 @@ import pytest
 
 from quant.api.errors import InputError
 from quant.api.requests import InspectModel
-from quant.backends.litert.schema import TYPE_CODES, options
 from quant.check import devices, micro_run, vela
 from quant.engine import handle
+from quant.ir.options import IndexType, Pack, StridedSlice
 from quant.system import isolate
 from testkit.builder import Builder, small_classifier
 from testkit.device_zoo import build
@@ -52,7 +52,7 @@ def test_the_result_fits(tmp_path, target, recipe):
 @pytest.mark.parametrize(("target", "storage"), [("tflite-micro", "int4"), ("ethos-u55", "int8")])
 def test_four_bit_dense_layers_keep_a_scale_per_channel(tmp_path, target, storage):
     net = Builder()
-    model = net.model(net.dense(net.dense(net.input([1, 32]), 16, activation=1), 8))
+    model = net.model(net.dense(net.dense(net.input([1, 32]), 16, activation="RELU"), 8))
     result = convert(tmp_path, model, target=target, weights={"num_bits": 4})
     filters = [op.input(1) for op in result.model.ops() if op.kind != "RESHAPE"]
     assert [(t.dtype, t.grid.scale.size) for t in filters] == [(storage, 16), (storage, 8)]
@@ -65,10 +65,10 @@ def test_an_open_batch_leaves_no_shape_op(tmp_path, target):
     net = Builder()
     x = net.input([1, 4, 4, 2])
     x.open_shape = (-1, 4, 4, 2)
-    sizes = net.op("SHAPE", [x], (4,), options("Shape", outType=TYPE_CODES["int32"]), "int32")
-    slicing = options("StridedSlice", shrinkAxisMask=1)
+    sizes = net.op("SHAPE", [x], (4,), IndexType(), "int32")
+    slicing = StridedSlice(shrink_axis_mask=1)
     batch = net.op("STRIDED_SLICE", [sizes, [0], [1], [1]], (), slicing, "int32")
-    shape = net.op("PACK", [batch, 32], (2,), options("Pack", valuesCount=2), "int32")
+    shape = net.op("PACK", [batch, 32], (2,), Pack(values_count=2), "int32")
     flat = net.op("RESHAPE", [x, shape], (1, 32))
     y = net.dense(flat, 4)
     flat.open_shape, y.open_shape = (-1, 32), (-1, 4)

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from quant.backends import TARGETS
 from quant.backends.litert import writer
+from quant.backends.litert.runtime import to_stored
 from quant.backends.litert.writer import serialize
+from quant.backends.registry import BACKENDS
 from quant.check import micro_run, vela
 from quant.check.devices import judge_unseen, table_refusals
-from quant.evaluate.measure import to_stored
 from quant.ir.graph import Op, Tensor
 from quant.ir.grid import Grid
 from quant.ops.roles import filter_of
@@ -41,7 +41,7 @@ def disagreements(path, names, dtype, target):
     def model(*names):
         return retyped(build(*names), dtype)
 
-    refused = [name for name in names if table_refusals(model(name), TARGETS[target])]
+    refused = [name for name in names if table_refusals(model(name), BACKENDS[target])]
     wrong = [f"runs {name}" for name in refused if tool_takes(path, model(name), target)]
     taken = [name for name in names if name not in refused]
     for start in range(0, len(taken), 40):
@@ -73,9 +73,9 @@ def test_weight_types_and_scales(tmp_path, target):
             weights, axis = op.input(1), filter_of(op).axis
             scales = np.linspace(0.03, 0.06, weights.shape[axis] if per_axis else 1)
             weights.dtype, weights.grid = storage, Grid.full(storage, scales, 0, axis)
-            weights.data = weights.data // 16
+            weights.values[:] //= 16
             op.operands[-1].grid = Grid.full("int32", scales / 32)
-            fits = not table_refusals(model, TARGETS[target])
+            fits = not table_refusals(model, BACKENDS[target])
             if fits != tool_takes(tmp_path / "m", model, target):
                 wrong.append((name, storage, per_axis))
     assert not wrong
@@ -107,9 +107,9 @@ def weights_dequantized_by_channel():
 def test_what_micro_gets_wrong_without_a_word(tmp_path, target, make):
     model = make()
     assert not tool_takes(tmp_path / "m", model, target)
-    fit = judge_unseen(tmp_path / "m", model, TARGETS[target]).fit
+    fit = judge_unseen(tmp_path / "m", model, BACKENDS[target]).fit
     assert fit.max_step_difference > 1
-    assert fit.refusals == table_refusals(model, TARGETS[target])
+    assert fit.refusals == table_refusals(model, BACKENDS[target])
     assert [refusal.op for refusal in fit.refusals] == [model.subgraphs[0].ops[0].kind]
 
 
@@ -119,6 +119,6 @@ def test_weights_after_the_flatbuffer(tmp_path, target, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(writer, "MAX_INLINE_BYTES", 0)
         (tmp_path / "m").write_bytes(serialize(model))
-    fit = judge_unseen(tmp_path / "m", model, TARGETS[target]).fit
+    fit = judge_unseen(tmp_path / "m", model, BACKENDS[target]).fit
     assert not fit.accepted
     assert "follow the flatbuffer" in fit.refusals[-1].reason

@@ -4,7 +4,7 @@ from flatbuffers import flexbuffers
 
 from quant.backends.litert.writer import serialize
 from quant.ir.graph import Op, Tensor
-from quant.ops.roles import DETECTOR
+from quant.ops.control import DETECTOR
 from testkit.builder import Builder
 from testkit.jobs import compare, convert, normal_data, run, sqnr_db
 
@@ -14,13 +14,13 @@ NAMES = ("boxes", "classes", "scores", "count")
 def detector(regular=False, threshold=0.3, damage=None):
     """An SSD with three classes. `damage` names a head that gets other weights."""
     net = Builder()
-    features = net.conv(net.input([1, 16, 16, 3]), 16, stride=2, activation=3)
+    features = net.conv(net.input([1, 16, 16, 3]), 16, stride=2, activation="RELU6")
     heads = {}
     for head, width in (("boxes", 4), ("scores", 4)):
         heads[head] = net.reshape(net.conv(features, width), (1, 64, width))
         weights = net.ops[-2].input(1)
         if damage == head:
-            weights.data = np.roll(weights.data, 1, axis=0) * (4 if head == "boxes" else 1)
+            weights.values[:] = np.roll(weights.values, 1, axis=0) * (4 if head == "boxes" else 1)
     centres = (np.mgrid[:8, :8].reshape(2, -1).T + 0.5) / 8
     anchors = net.constant(np.hstack([centres, np.full((64, 2), 0.2)]))
     settings = {"max_detections": 10, "max_classes_per_detection": 1, "detections_per_class": 10}

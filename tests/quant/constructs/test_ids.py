@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from quant.backends.litert.schema import options
+from quant.ir.options import Gather
 from testkit.builder import Builder
 from testkit.jobs import convert
 
@@ -14,7 +14,7 @@ def test_float_ids_are_not_rounded(io, tmp_path):
     row = net.input([1, 12])
     ids = net.reshape(net.op("SLICE", [row, [0, 0], [1, 4]], (1, 4)), (4,))
     inputs = [net.weights(3000, 8), net.op("CAST", [ids], dtype="int32")]
-    words = net.reshape(net.op("GATHER", inputs, (4, 8), options("Gather")), (1, 32))
+    words = net.reshape(net.op("GATHER", inputs, (4, 8), Gather()), (1, 32))
     numbers = net.op("SLICE", [row, [0, 4], [1, 8]], (1, 8))
     model = net.model(net.binary("ADD", net.dense(words, 4), net.dense(numbers, 4)))
     random = np.random.default_rng(0)

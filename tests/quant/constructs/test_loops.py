@@ -3,9 +3,8 @@ import pytest
 
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
-from quant.backends.litert.schema import options
 from quant.backends.litert.writer import serialize
-from quant.passes.canonicalize import clean, specialize
+from quant.passes.canonicalize import canonicalize, specialize
 from testkit.flow import FlowBuilder, fused_layer, recurrent_layer
 from testkit.jobs import convert, normal_data, run, sqnr_db
 
@@ -41,7 +40,7 @@ def assert_same_function(model, cleaned, data=None):
 @pytest.mark.parametrize("layers", [1, 2])
 def test_a_counted_loop_is_unrolled(layers, in_place, tmp_path):
     model = sequence_model(layers=layers, in_place=in_place)
-    assert_same_function(model, clean(model, Recipe())[0])
+    assert_same_function(model, canonicalize(model, Recipe())[0])
     result = convert(tmp_path, model, scheme="w8a8")
     assert len(result.model.subgraphs) == 1
     assert not result.float_ops
@@ -49,11 +48,11 @@ def test_a_counted_loop_is_unrolled(layers, in_place, tmp_path):
     kinds = {op.kind for op in result.model.ops()} - {"QUANTIZE", "DEQUANTIZE"}
     assert kinds == {"FULLY_CONNECTED", "UNPACK", "ADD", "TANH", "PACK"}
     assert len(result.ops("PACK")) == layers
-    assert len({id(op.input(1).data) for op in result.ops("FULLY_CONNECTED")}) == 2 * layers
+    assert len({op.input(1).weight for op in result.ops("FULLY_CONNECTED")}) == 2 * layers
 
 
 def test_work_grows_in_step_with_the_steps():
-    sizes = [len(list(clean(sequence_model(n), Recipe())[0].ops())) for n in (40, 80, 120)]
+    sizes = [len(list(canonicalize(sequence_model(n), Recipe())[0].ops())) for n in (40, 80, 120)]
     assert sizes[2] - sizes[1] == sizes[1] - sizes[0] == 3 * 40
 
 
@@ -73,7 +72,7 @@ def test_past_a_limit_the_loop_runs_in_integers(limit, scheme, in_place, tmp_pat
     assert not result.float_ops
     assert "float_op" not in result.findings
     assert result.sqnr_db() > 28
-    body = result.model.subgraphs[result.ops("WHILE")[0].options.bodySubgraphIndex]
+    body = result.model.subgraphs[result.ops("WHILE")[0].callees[1]]
     assert not any(tensor.is_float for tensor in body.tensors())
 
 
@@ -133,7 +132,7 @@ def test_nested_loops(tmp_path):
     x, _ = net.repeat(2, lambda net, _, x, n: [*net.repeat(n, inner, x), n], x, count)
     model = net.model(*net.repeat(count, lambda net, _, x: net.repeat(2, inner, x), x))
     data = normal_data(model) | {"n": np.arange(9, dtype=np.int32) % 2 + 1}
-    assert_same_function(model, clean(model, Recipe())[0], data)
+    assert_same_function(model, canonicalize(model, Recipe())[0], data)
     result = convert(tmp_path, model, data, scheme="w8a8")
     assert len(result.ops("WHILE")) == 3
     assert not result.float_ops
@@ -153,7 +152,7 @@ def branching(test):
     x, weights = net.input([1, 8]), net.weights(8, 8)
     (y,) = net.branch(
         test(net),
-        lambda net, x, weights: [net.dense(x, 8, activation=1, weights=weights)],
+        lambda net, x, weights: [net.dense(x, 8, activation="RELU", weights=weights)],
         lambda net, x, _: [net.dense(net.op("TANH", [x]), 8)],
         net.dense(x, 8),
         weights,
@@ -182,14 +181,14 @@ def test_a_branch_that_no_sample_takes_is_not_guessed_at(tmp_path):
 @pytest.mark.parametrize("value", [False, True])
 def test_a_constant_test_picks_its_branch(value):
     model = branching(lambda net: net.constant(value, "bool"))
-    cleaned, _ = clean(model, Recipe())
+    cleaned, _ = canonicalize(model, Recipe())
     assert len(cleaned.subgraphs) == 1
     assert_same_function(model, cleaned)
 
 
 def test_composites_are_inlined(tmp_path):
     def block(net, x):
-        return net.composite(lambda net, x: [net.dense(x, 8, activation=1)], net.dense(x, 8))
+        return net.composite(lambda net, x: [net.dense(x, 8, activation="RELU")], net.dense(x, 8))
 
     net = FlowBuilder()
     result = convert(tmp_path, net.model(*net.composite(block, net.input([1, 8]))), scheme="w8a8")
@@ -203,15 +202,15 @@ def test_a_subgraph_that_calls_itself_is_refused():
     model = net.model(
         *net.composite(lambda net, x: net.composite(lambda _, x: [x], x), net.input([4]))
     )
-    model.subgraphs[2].ops[0].options = options("StableHLOComposite", decompositionSubgraphIndex=2)
+    model.subgraphs[2].ops[0].callees = (2,)
     with pytest.raises(InputError, match="recursion"):
-        clean(model, Recipe())
+        canonicalize(model, Recipe())
 
 
 @pytest.mark.parametrize("name", FUSED)
 def test_fused_layers_become_integer_gates(name, tmp_path):
     for has_data in (False, True):
-        assert_same_function(FUSED[name], clean(FUSED[name], Recipe(), has_data)[0])
+        assert_same_function(FUSED[name], canonicalize(FUSED[name], Recipe(), has_data)[0])
     result = convert(tmp_path, FUSED[name], scheme="w8a8")
     assert not result.float_ops
     assert result.sqnr_db() > 22

@@ -3,9 +3,9 @@ import pytest
 
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
-from quant.backends.litert.schema import VALID, options
 from quant.ir.graph import Signature, Subgraph
-from quant.passes.canonicalize import clean, evaluator
+from quant.ir.options import Concatenation, Conv2D, IndexType, Reducer
+from quant.passes.canonicalize import canonicalize, evaluator
 from testkit.builder import Builder, small_classifier
 from testkit.jobs import compare, convert, normal_data
 from testkit.zoo import RULED, VARIANTS, case
@@ -15,14 +15,14 @@ def flattening(shape):
     """Convolves, and flattens by the batch size that it reads at run time."""
     net = Builder()
     x = net.input(shape)
-    opts = options("Conv2D", padding=VALID, strideH=1, strideW=1)
+    opts = Conv2D(padding="VALID", stride_h=1, stride_w=1)
     sides = [side if side < 0 else side - 2 for side in shape[1:3]]
     x = net.op("CONV_2D", [x, net.weights(4, 3, 3, 3), net.weights(4)], (-1, *sides, 4), opts)
-    sizes = net.op("SHAPE", [x], (4,), options("Shape", outType=2), "int32")
+    sizes = net.op("SHAPE", [x], (4,), IndexType(), "int32")
     batch = net.op("SLICE", [sizes, [0], [1]], (1,), dtype="int32")
-    sizes = net.op("CONCATENATION", [batch, [-1, 4]], (3,), options("Concatenation"), "int32")
+    sizes = net.op("CONCATENATION", [batch, [-1, 4]], (3,), Concatenation(), "int32")
     rows = net.op("RESHAPE", [x, sizes], (-1, -1, 4))
-    return net.model(net.op("MEAN", [rows, [1]], (-1, 4), options("Reducer")))
+    return net.model(net.op("MEAN", [rows, [1]], (-1, 4), Reducer()))
 
 
 def images(*shape):
@@ -46,7 +46,7 @@ def test_every_op_gets_its_shapes_back(name):
     for tensor in subgraph.tensors():
         if tensor.shape and not tensor.is_constant:
             tensor.shape, tensor.open_shape = (1,) * len(tensor.shape), (-1,) * len(tensor.shape)
-    outputs = clean(model, Recipe(input_shapes=sizes))[0].subgraphs[0].outputs
+    outputs = canonicalize(model, Recipe(input_shapes=sizes))[0].subgraphs[0].outputs
     assert [tensor.open_shape or tensor.shape for tensor in outputs] == expected
 
 
@@ -93,7 +93,7 @@ def test_open_sizes_with_no_data(tmp_path):
 )
 def test_input_shapes_that_do_not_fit(shapes, words):
     with pytest.raises(InputError, match=words) as error:
-        clean(flattening([-1, 6, 6, 3]), Recipe(input_shapes=shapes))
+        canonicalize(flattening([-1, 6, 6, 3]), Recipe(input_shapes=shapes))
     assert error.value.field == "input_shapes"
 
 
@@ -115,8 +115,8 @@ def test_a_large_broadcast_is_not_folded(tmp_path):
 
 def test_random_values_are_not_folded():
     net = Builder()
-    noise = net.op("RANDOM_UNIFORM", [[1, 8]], (1, 8), options("Random"))
-    cleaned, _ = clean(net.model(net.binary("ADD", net.input([1, 8]), noise)), Recipe())
+    noise = net.op("RANDOM_UNIFORM", [[1, 8]], (1, 8))
+    cleaned, _ = canonicalize(net.model(net.binary("ADD", net.input([1, 8]), noise)), Recipe())
     assert next(cleaned.ops()).kind == "RANDOM_UNIFORM"
 
 
@@ -131,7 +131,7 @@ def test_a_constant_output_keeps_its_name(tmp_path):
 def test_with_nothing_to_fold_no_interpreter_is_made(monkeypatch):
     monkeypatch.delattr(evaluator, "Session")
     model = small_classifier()
-    assert clean(model, Recipe())[0].tensors() == model.tensors()
+    assert canonicalize(model, Recipe())[0].tensors() == model.tensors()
 
 
 def test_unused_subgraphs_go_and_signatures_follow(tmp_path):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from quant.backends.litert.schema import options
+from quant.ir.options import Concatenation
 from testkit.flow import FlowBuilder
 from testkit.jobs import convert, normal_data, run, sqnr_db
 
@@ -12,7 +12,7 @@ def streaming_model():
     net.initialize(frames=np.full((3, 8), 0.5), weights=net.random.normal(size=(4, 32)))
     frames = net.handle("frames")
     parts = [net.op("READ_VARIABLE", [frames], (3, 8)), net.input([1, 8])]
-    window = net.op("CONCATENATION", parts, (4, 8), options("Concatenation"))
+    window = net.op("CONCATENATION", parts, (4, 8), Concatenation())
     net.assign(frames, net.op("SLICE", [window, [1, 0], [3, 8]], (3, 8)))
     weights = net.op("READ_VARIABLE", [net.handle("weights")], (4, 32))
     return net.model(net.dense(net.reshape(window, (1, 32)), 4, weights=weights))

@@ -3,9 +3,9 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 from numpy.testing import assert_array_equal
 
-from quant.backends.litert.schema import options
 from quant.backends.litert.writer import serialize
 from quant.data import synthetic_samples
+from quant.ir.options import Gather
 from testkit.builder import Builder
 from tests.quant.data.helpers import encoder, taking
 
@@ -36,7 +36,7 @@ def test_the_interpreter_gives_finite_results(kind):
     net = Builder()
     x = net.op(kind, [net.reshape(net.input([1, 12]), [3, 4])])
     picks = net.input([5], "picks", "int32")
-    model = net.model(net.op("GATHER", [x, picks], (3, 5), options("Gather", axis=1)))
+    model = net.model(net.op("GATHER", [x, picks], (3, 5), Gather(axis=1)))
     run = Interpreter(model_content=serialize(model)).get_signature_runner()
     for values, indices in made(model):
         assert np.isfinite(*run(x=values, picks=indices).values()).all()

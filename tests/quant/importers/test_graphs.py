@@ -77,7 +77,7 @@ def test_signatures_share_weights_and_order_their_outputs(tmp_path):
     assert first.output_names == [f"output_{index}" for index in range(12)]
     assert_gives(source, [x], [y.numpy() for y in many(x)])
     np.testing.assert_allclose(run(source, x, index=1)[0], looped(x)["y"], atol=1e-5)
-    assert len({id(t.data) for t in source.model.tensors() if t.size == WEIGHTS.size}) == 1
+    assert len({t.weight for t in source.model.tensors() if t.size == WEIGHTS.size}) == 1
     assert [entry.key for entry in imported(path, signature="looped").model.entries()] == ["looped"]
     assert refusal(path, signature="loop").field == "signature"
     assert_gives(

@@ -6,10 +6,12 @@ import tensorflow as tf
 
 from quant.backends.litert.reader import read
 from quant.backends.litert.runtime import Session
-from quant.backends.litert.schema import numpy_type, options
 from quant.backends.litert.writer import serialize
+from quant.ir.dtypes import numpy_type
 from quant.ir.graph import Model, Signature, Tensor
 from quant.ir.grid import Grid
+from quant.ir.options import FakeQuant, FullyConnected
+from quant.ir.weights import Weight
 from testkit.builder import Builder, small_classifier, write_case
 from testkit.fake_quant import SHAPE, fake_quant
 from tests.quant.importers.sources import (
@@ -47,10 +49,8 @@ def assert_nearly_equal(found, expected, step):
 @pytest.mark.parametrize("kind", ["DEQUANTIZE", "CAST"])
 def test_narrow_floats_are_read_as_their_values(tmp_path, dtype, kind):
     net, values = Builder(), normal(4, 8).astype(numpy_type(dtype))
-    weights = net.op(kind, [Tensor("w", (4, 8), dtype, values)])
-    y = net.op(
-        "FULLY_CONNECTED", [net.input([1, 8]), weights, None], (1, 4), options("FullyConnected")
-    )
+    weights = net.op(kind, [Tensor("w", (4, 8), dtype, Weight(values))])
+    y = net.op("FULLY_CONNECTED", [net.input([1, 8]), weights, None], (1, 4), FullyConnected())
     source = imported(saved(tmp_path, net.model(y)))
     assert kinds(source.model) == {"FULLY_CONNECTED": 1}
     assert_gives(source, [normal(1, 8)], [normal(1, 8) @ values.astype(np.float32).T])
@@ -95,7 +95,7 @@ def test_builtin_fake_quant_ops_keep_their_bits(tmp_path):
     net = Builder()
 
     def rounded(x, low, high, bits):
-        return net.op("FAKE_QUANT", [x], opts=options("FakeQuant", min=low, max=high, numBits=bits))
+        return net.op("FAKE_QUANT", [x], opts=FakeQuant(min=low, max=high, num_bits=bits))
 
     x = rounded(net.input(SHAPE), -2, 3, 5)
     y = rounded(

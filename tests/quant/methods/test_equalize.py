@@ -4,7 +4,7 @@ import pytest
 from quant.api.recipe import Recipe
 from quant.data import Samples
 from quant.data.workload import Subset
-from quant.passes.canonicalize import clean
+from quant.passes.canonicalize import canonicalize
 from quant.search.quantizer import Quantizer
 from quant.system.stages import Stages
 from testkit.builder import Builder
@@ -17,7 +17,9 @@ def test_equalization_keeps_the_float_function(seed):
     model, recipe = random_conv_net(seed), Recipe(scheme="w8a8", io="float32")
     data = normal_data(model, 8, seed)["x"]
     fit = {"serving_default": Subset(Samples(len(data), lambda index: [data[index]]))}
-    quantizer = Quantizer(clean(model, recipe, True)[0], recipe, fit, 1, Stages(lambda *_: None))
+    quantizer = Quantizer(
+        canonicalize(model, recipe, True)[0], recipe, fit, 1, Stages(lambda *_: None)
+    )
     draft = quantizer.balanced(quantizer.plain(recipe))
     assert draft.factors
     for candidate, sample in zip((draft, draft, quantizer.quick(recipe)), data, strict=False):
@@ -44,8 +46,8 @@ def test_a_shared_filter_is_still_stored_once(tmp_path):
     weights = net.weights(64, 64, spread=0.12)
     x = net.input([1, 4, 64])
     for _ in range(3):
-        x = net.dense(x, 64, activation=1, weights=weights)
+        x = net.dense(x, 64, activation="RELU", weights=weights)
     model = net.model(x)
     result = convert(tmp_path, model, normal_data(model, 20), scheme="w8a8", effort="balanced")
-    assert len({id(op.input(1).data) for op in result.ops("FULLY_CONNECTED")}) == 1
+    assert len({op.input(1).weight for op in result.ops("FULLY_CONNECTED")}) == 1
     assert result.sqnr_db() > 25

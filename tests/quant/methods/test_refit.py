@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from quant.methods.gptq.rounding import damped, round_with_feedback
+from quant.methods.gptq.rounding import damped, gptq_round
 from testkit.builder import Builder, small_classifier
 from testkit.jobs import convert, normal_data
 from testkit.networks import (
@@ -26,7 +26,7 @@ def test_feedback_beats_nearest_rounding_and_sweeps_never_hurt(seed):
         errors = weights - codes * scales
         return np.sum(errors @ covariance * errors)
 
-    fed, swept = (round_with_feedback(weights, covariance, scales, -7, 7, n)[0] for n in (0, 2))
+    fed, swept = (gptq_round(weights, covariance, scales, -7, 7, n)[0] for n in (0, 2))
     assert loss(swept) <= loss(fed) < loss(np.rint(weights / scales)) / 3
 
 

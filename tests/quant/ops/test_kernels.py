@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from quant.ops.roles import RULES
+from quant.ops.registry import OPS
 from testkit.builder import Builder
 from testkit.jobs import convert
 from testkit.zoo import COMPARISONS, RULED, VARIANTS, case, quotient, simple
@@ -13,7 +13,7 @@ FLOAT_IN_INT16 = {"ARG_MAX", "ARG_MIN", "L2_NORMALIZATION", *COMPARISONS}
 
 
 def test_every_rule_has_a_case():
-    assert RULED.keys() == RULES.keys()
+    assert RULED.keys() == {kind for kind, row in OPS.items() if row.integer}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -41,7 +41,7 @@ def test_a_divisor_of_unknown_sign_stays_float(scheme, tmp_path):
 @pytest.mark.parametrize("kind", ["MEAN", "SUM"])
 @pytest.mark.parametrize("source", [(1, 1, 8192), (1, 1, 16384), (1, 128, 128)])
 def test_a_long_run_of_high_codes_is_summed_rightly(kind, source, tmp_path):
-    model, data = case(simple(kind, [1, 2], shape=(1,), table="Reducer", source=source))
+    model, data = case(simple(kind, [1, 2], shape=(1,), source=source))
     assert convert(tmp_path, model, {"x": data["x"] / 10 + 20}, scheme="w8a8").sqnr_db() > 45
 
 

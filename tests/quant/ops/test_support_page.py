@@ -1,4 +1,4 @@
-"""Keeps the table in docs/support.md equal to the rule table. test_rules holds that to LiteRT."""
+"""Keeps the table in docs/support.md equal to the definitions of the ops."""
 
 import re
 from pathlib import Path
@@ -6,11 +6,12 @@ from typing import get_args
 
 from quant.api.recipe import LayerScheme
 from quant.importers.formats import Format
-from quant.ops.roles import RULES
+from quant.ops.registry import OPS
 from quant.passes.canonicalize import specialize
 from testkit.zoo import VARIANTS, case
 from tests.quant.ops.test_kernels import FLOAT_IN_INT16
 
+INTEGER = {kind: row for kind, row in OPS.items() if row.integer}
 PAGE = (Path(__file__).parents[3] / "docs" / "support.md").read_text()
 
 
@@ -30,15 +31,15 @@ def columns(kind, rule):
         return tuple(", ".join(map(str, bits)) or "no" for bits in widths)
     return (
         "yes",
-        "yes" if rule.int16_version else "no" if kind in FLOAT_IN_INT16 else "rewritten",
+        "yes" if rule.integer.int16_version else "no" if kind in FLOAT_IN_INT16 else "rewritten",
         "",
     )
 
 
 def test_the_ops_are_those_of_the_rule_table_and_the_rewrites():
     tested = {op.kind for build in VARIANTS.values() for op in case(build, 0)[0].ops()}
-    expected = dict.fromkeys(tested - RULES.keys(), ("rewritten", "rewritten", ""))
-    assert rows("op") == expected | {kind: columns(kind, rule) for kind, rule in RULES.items()}
+    expected = dict.fromkeys(tested - INTEGER.keys(), ("rewritten", "rewritten", ""))
+    assert rows("op") == expected | {kind: columns(kind, rule) for kind, rule in INTEGER.items()}
 
 
 def test_every_format_and_scheme_is_listed():

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from quant.api.recipe import parse_recipe
-from quant.backends import TARGETS
-from quant.backends.litert.schema import SAME, VALID, options
 from quant.backends.litert.writer import serialize
-from quant.passes.canonicalize import clean
-from quant.passes.legalize import best_forms
+from quant.backends.registry import BACKENDS
+from quant.ir.options import Concatenation, Pool2D
+from quant.passes.canonicalize import canonicalize
+from quant.passes.legalize import legalize
 from testkit.builder import Builder
 from testkit.jobs import KERNELS, convert, normal_data, run, sqnr_db
 
@@ -32,7 +32,7 @@ UNARY = [
 def grow(net, x, earlier):
     """One more op or block on an image."""
     random, (_, height, width, depth) = net.random, x.shape
-    activation = int(random.choice([0, 0, 1, 3]))
+    activation = str(random.choice(["NONE", "NONE", "RELU", "RELU6"]))
     alike = [tensor for tensor in earlier if tensor.shape[:3] == x.shape[:3]]
     other = alike[random.integers(len(alike))]
     match random.integers(12):
@@ -49,14 +49,12 @@ def grow(net, x, earlier):
             return net.binary(str(random.choice(["ADD", "SUB", "MUL"])), x, other)
         case 7:
             shape = (*x.shape[:3], depth + other.shape[3])
-            return net.op("CONCATENATION", [x, other], shape, options("Concatenation", axis=3))
+            return net.op("CONCATENATION", [x, other], shape, Concatenation(axis=3))
         case 8:
-            padding = SAME if random.integers(2) or min(height, width) < 2 else VALID
-            opts = options(
-                "Pool2D", padding=padding, strideH=1, strideW=1, filterHeight=2, filterWidth=2
-            )
+            padding = "SAME" if random.integers(2) or min(height, width) < 2 else "VALID"
+            opts = Pool2D(padding=padding, stride_h=1, stride_w=1, filter_height=2, filter_width=2)
             kind = str(random.choice(["MAX_POOL_2D", "AVERAGE_POOL_2D"]))
-            return net.op(kind, [x], (1, height - padding, width - padding, depth), opts)
+            return net.op(kind, [x], None, opts)
         case 9:
             return net.op("TRANSPOSE", [x, [0, 2, 1, 3]], (1, width, height, depth))
         case 10:
@@ -85,7 +83,7 @@ def test_rewrites_keep_the_function(seed):
     model = random_model(seed)
     recipe = parse_recipe({"scheme": "w8a16" if seed % 2 else "w8a8"})
     source, data = serialize(model), normal_data(model, 2)
-    rewritten = best_forms(clean(model, recipe)[0], recipe, TARGETS["litert"])
+    rewritten = legalize(canonicalize(model, recipe)[0], recipe, BACKENDS["litert"])
     assert sqnr_db(run(source, data), run(serialize(rewritten), data)) > 80
     assert serialize(model) == source
 
@@ -94,7 +92,7 @@ def test_rewrites_keep_the_function(seed):
 def test_any_graph_in_any_mix_of_schemes(seed, tmp_path):
     model, random = random_model(seed), np.random.default_rng(seed)
     schemes = ["w8a8", "w8a16", "dynamic", "weight-only", "float16", "float32"]
-    kinds = sorted({op.layer[1] for op in clean(model, parse_recipe({}))[0].ops()})
+    kinds = sorted({op.layer[1] for op in canonicalize(model, parse_recipe({}))[0].ops()})
     recipe = {
         "scheme": str(random.choice(schemes[:2])),
         "io": str(random.choice(["float32", "int8", "uint8", "int16"])),

@@ -1,19 +1,21 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from quant.api.recipe import Recipe
-from quant.backends import TARGETS
-from quant.backends.litert.schema import VALID, options
 from quant.backends.litert.writer import serialize
-from quant.passes.canonicalize import clean
-from quant.passes.legalize import best_forms
+from quant.backends.registry import BACKENDS
+from quant.ir.options import Reducer
+from quant.passes.canonicalize import canonicalize
+from quant.passes.legalize import legalize
 from testkit.builder import Builder
 from testkit.networks import float_outputs, layer_norm, random_conv_net
 
 
 def rewritten(model):
     recipe = Recipe(scheme="w8a8")
-    return best_forms(clean(model, recipe, True)[0], recipe, TARGETS["litert"])
+    return legalize(canonicalize(model, recipe, True)[0], recipe, BACKENDS["litert"])
 
 
 def kinds(model):
@@ -68,7 +70,7 @@ def test_padding_folds_only_where_it_is_what_same_adds(before, after, folds):
     result = net.conv(
         net.op("PAD", [net.input([1, 8, 8, 2]), amounts], (1, size, size, 2)), 3, stride=2
     )
-    net.ops[-1].options.padding, result.shape = VALID, (1, 4, 4, 3)
+    net.ops[-1].options, result.shape = replace(net.ops[-1].options, padding="VALID"), (1, 4, 4, 3)
     model = net.model(result)
     assert ("PAD" not in kinds(rewritten(model))) == folds
     assert_same_function(model, rewritten(model))
@@ -84,13 +86,13 @@ def test_a_scalar_is_not_folded_into_a_filter_that_others_read():
 @pytest.mark.parametrize("between", ["MEAN", "SUM", "BATCH_MATMUL", "RESHAPE"])
 def test_a_clip_does_not_move_past_an_op_that_mixes_values(between):
     net = Builder()
-    clipped = net.conv(net.input([1, 4, 4, 3]), 4, activation=3)
+    clipped = net.conv(net.input([1, 4, 4, 3]), 4, activation="RELU6")
     if between == "BATCH_MATMUL":
         mixed = net.op(between, [clipped, net.input([1, 4, 4, 4], "y")])
     elif between == "RESHAPE":
         mixed = net.reshape(clipped, (16, 4))
     else:
-        mixed = net.op(between, [clipped, [1, 2]], (1, 4), options("Reducer"))
+        mixed = net.op(between, [clipped, [1, 2]], (1, 4), Reducer())
     model = net.model(net.binary("MUL", mixed, net.constant(1 / 6)))
     assert_same_function(model, rewritten(model), spread=5)
 
@@ -111,5 +113,5 @@ def test_a_tied_table_is_not_copied(scheme):
     rows = net.op("EMBEDDING_LOOKUP", [net.input([4], "ids", "int32"), table], (4, 64))
     normed = layer_norm(net, net.binary("MUL", rows, net.constant(8.0)), "rms")
     model, recipe = net.model(net.dense(normed, 500, weights=table)), Recipe(scheme=scheme)
-    result = best_forms(clean(model, recipe)[0], recipe, TARGETS["litert"])
+    result = legalize(canonicalize(model, recipe)[0], recipe, BACKENDS["litert"])
     assert len(serialize(result)) < 1.2 * len(serialize(model))

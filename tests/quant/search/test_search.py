@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from quant.api.errors import InputError
-from quant.backends.litert.schema import options
+from quant.ir.options import Concatenation
 from testkit.builder import Builder, small_classifier
 from testkit.jobs import convert, normal_data, run, sqnr_db
 from testkit.networks import correlated_data, deep_dense_net, dominant_channel_net
@@ -17,11 +17,11 @@ def cancelling_net():
     """Two huge values cancel after a sound first layer, which no scaling of channels can mend."""
     net = Builder()
     x = net.dense(
-        net.dense(net.input([1, 8, 32]), 32, activation=1, name="first"), 32, name="signal"
+        net.dense(net.input([1, 8, 32]), 32, activation="RELU", name="first"), 32, name="signal"
     )
     huge = net.binary("MUL", net.op("TANH", [net.dense(x, 32)]), net.constant(300.0))
     difference = net.binary("SUB", net.binary("ADD", x, huge), huge)
-    return net.model(net.dense(net.dense(difference, 32, activation=1), 8, name="last"))
+    return net.model(net.dense(net.dense(difference, 32, activation="RELU"), 8, name="last"))
 
 
 def test_auto_leaves_a_sound_model_in_8_bits(tmp_path):
@@ -111,9 +111,7 @@ def test_scores_joined_to_boxes_keep_their_resolution(tmp_path):
     x = net.input([1, 20, 16])
     boxes = net.binary("MUL", net.op("LOGISTIC", [net.dense(x, 4)]), net.constant(640.0))
     scores = net.op("LOGISTIC", [net.dense(x, 4)])
-    model = net.model(
-        net.op("CONCATENATION", [boxes, scores], (1, 20, 8), options("Concatenation", axis=2))
-    )
+    model = net.model(net.op("CONCATENATION", [boxes, scores], (1, 20, 8), Concatenation(axis=2)))
     data = normal_data(model, 20)
     result = convert(tmp_path, model, data, scheme="w8a8")
 

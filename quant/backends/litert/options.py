@@ -1,0 +1,169 @@
+"""Typed options, to and from the tables of the schema."""
+
+from __future__ import annotations
+
+import copy
+import re
+from dataclasses import fields
+from functools import cache
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as generated
+
+from quant.backends.litert.schema import TYPE_CODES, numbers_of
+from quant.ir import options as typed
+from quant.ir.graph import Op
+from quant.ir.options import Options
+from quant.ops.registry import OPS
+
+# The ops of each table that the engine reads.
+_TABLES: dict[str, str] = {
+    "Add": "ADD",
+    "ArgMax": "ARG_MAX",
+    "ArgMin": "ARG_MIN",
+    "BatchMatMul": "BATCH_MATMUL",
+    "BidirectionalSequenceLSTM": "BIDIRECTIONAL_SEQUENCE_LSTM",
+    "BidirectionalSequenceRNN": "BIDIRECTIONAL_SEQUENCE_RNN",
+    "CallOnce": "CALL_ONCE",
+    "Concatenation": "CONCATENATION",
+    "Conv2D": "CONV_2D",
+    "Conv3D": "CONV_3D CONV_3D_TRANSPOSE",
+    "Cumsum": "CUMSUM",
+    "DepthToSpace": "DEPTH_TO_SPACE",
+    "DepthwiseConv2D": "DEPTHWISE_CONV_2D",
+    "Div": "DIV",
+    "FakeQuant": "FAKE_QUANT",
+    "FullyConnected": "FULLY_CONNECTED",
+    "Gather": "GATHER",
+    "Gelu": "GELU",
+    "If": "IF",
+    "L2Norm": "L2_NORMALIZATION",
+    "LSTM": "LSTM",
+    "LeakyRelu": "LEAKY_RELU",
+    "LocalResponseNormalization": "LOCAL_RESPONSE_NORMALIZATION",
+    "MirrorPad": "MIRROR_PAD",
+    "Mul": "MUL",
+    "OneHot": "ONE_HOT",
+    "Pack": "PACK",
+    "Pool2D": "AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D",
+    "RNN": "RNN",
+    "Reducer": "MEAN SUM REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD",
+    "ResizeBilinear": "RESIZE_BILINEAR",
+    "ResizeNearestNeighbor": "RESIZE_NEAREST_NEIGHBOR",
+    "SVDF": "SVDF",
+    "SequenceRNN": "UNIDIRECTIONAL_SEQUENCE_RNN",
+    "Shape": "SHAPE",
+    "Softmax": "SOFTMAX",
+    "SpaceToDepth": "SPACE_TO_DEPTH",
+    "Split": "SPLIT",
+    "SplitV": "SPLIT_V",
+    "Squeeze": "SQUEEZE",
+    "StableHLOComposite": "STABLEHLO_COMPOSITE",
+    "StridedSlice": "STRIDED_SLICE",
+    "Sub": "SUB",
+    "TransposeConv": "TRANSPOSE_CONV",
+    "UnidirectionalSequenceLSTM": "UNIDIRECTIONAL_SEQUENCE_LSTM",
+    "Unpack": "UNPACK",
+    "VarHandle": "VAR_HANDLE",
+    "While": "WHILE",
+}
+_BY_KIND = {
+    kind: (getattr(generated, f"{table}OptionsT"), OPS[kind].options)
+    for table, kinds in _TABLES.items()
+    for kind in kinds.split()
+}
+# Our names for fields, where they are not the schema's in snake case.
+_RENAMED = {
+    "asymmetricQuantizeInputs": "asymmetric_inputs",
+    "dilationDFactor": "dilation_d",
+    "dilationHFactor": "dilation_h",
+    "dilationWFactor": "dilation_w",
+    "fusedActivationFunction": "activation",
+    "outType": "output_type",
+    "quantizedBiasType": "bias_type",
+}
+_ENUMS = {
+    "activation": numbers_of(generated.ActivationFunctionType),
+    "bias_type": TYPE_CODES,
+    "mode": numbers_of(generated.MirrorPadMode),
+    "output_type": TYPE_CODES,
+    "padding": numbers_of(generated.Padding),
+}
+_ENUM_NAMES = {name: {code: word for word, code in row.items()} for name, row in _ENUMS.items()}
+# The fields that hold the subgraphs that an op runs, in the order of `Op.callees`.
+_CALLEE_FIELDS = (
+    "condSubgraphIndex",
+    "bodySubgraphIndex",
+    "thenSubgraphIndex",
+    "elseSubgraphIndex",
+    "initSubgraphIndex",
+    "decompositionSubgraphIndex",
+    "comparatorSubgraphIndex",
+    "updateComputationSubgraphIndex",
+    "branchSubgraphIndices",
+)
+# With no table their kernels read zeros, which differ from the typed defaults.
+_ZEROS_MATTER = (typed.Windowed, typed.Softmax)
+
+
+@cache
+def _field_names(table: Any, options: Any) -> dict[str, str]:
+    """Our name for each of the table's fields that the typed options have."""
+    ours = {field.name for field in fields(options)}
+    names = {
+        name: _RENAMED.get(name) or re.sub("[A-Z]", r"_\g<0>", name).lower()
+        for name in vars(table())
+    }
+    return {theirs: name for theirs, name in names.items() if name in ours}
+
+
+def callees_in(table: Any) -> tuple[int, ...]:
+    found = (getattr(table, name, None) for name in _CALLEE_FIELDS)
+    return tuple(int(i) for indices in found if indices is not None for i in np.ravel(indices))
+
+
+def read_options(kind: str, table: Any) -> Options | None:
+    if kind not in _BY_KIND:
+        values = table and [np.ravel(value).tolist() for value in vars(table).values()]
+        return table and typed.Opaque(description=repr(values), table=table)
+    wanted, options = _BY_KIND[kind]
+    if not isinstance(table, wanted):  # kernels ignore another op's table
+        table = wanted() if options and issubclass(options, _ZEROS_MATTER) else None
+    if table is None or options is None:
+        return None
+    names = _field_names(wanted, options).items()
+    return options(**{name: _read(name, getattr(table, theirs)) for theirs, name in names})
+
+
+def _read(name: str, value: Any) -> Any:
+    if name in _ENUMS:
+        return _ENUM_NAMES[name][value]
+    if isinstance(value, np.ndarray):
+        return value.tobytes() if value.dtype == np.uint8 else tuple(value.tolist())
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def options_table(op: Op) -> Any:
+    """The generated object for the op's options and callees, or None."""
+    if op.options is None and not op.callees:
+        return None
+    if isinstance(op.options, typed.Opaque):
+        table = copy.copy(op.options.table)
+    else:
+        table = _BY_KIND[op.kind][0]()
+        if op.options is not None:
+            for theirs, name in _field_names(type(table), type(op.options)).items():
+                setattr(table, theirs, _written(name, getattr(op.options, name)))
+    left = list(op.callees)
+    for name in (name for name in _CALLEE_FIELDS if left and hasattr(table, name)):
+        setattr(table, name, left if name.endswith("Indices") else left.pop(0))
+    return table
+
+
+def _written(name: str, value: Any) -> Any:
+    if name in _ENUMS:
+        return _ENUMS[name][value]
+    if isinstance(value, bytes):
+        return np.frombuffer(value, np.uint8)
+    return np.array(value, np.int32) if isinstance(value, tuple) else value
