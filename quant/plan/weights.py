@@ -174,9 +174,12 @@ def covering_scale(values: Array, axis: int | None, low: int, high: int) -> Arra
     return np.where(alive, scale, scale[alive].min() if alive.any() else 1e-6)
 
 
+def block_scales(scales: Array) -> Array:
+    """The next that serve: the file holds float16, and XNNPACK keeps only bfloat16's 8 bits."""
+    fraction, exponent = np.frexp(np.maximum(scales, 2.0**-14))
+    return np.asarray(np.ldexp(np.ceil(fraction * 256) / 256, exponent))
+
+
 def _blockwise(values: Array, block: int, low: int, high: int) -> Grid:
     scale = covering_scale(values.reshape(-1, block), 0, low, high).reshape(len(values), -1)
-    # The file holds float16, and XNNPACK keeps only bfloat16's 8 bits of that.
-    fraction, exponent = np.frexp(np.maximum(scale, 2.0**-14))
-    scale = np.ldexp(np.ceil(fraction * 256) / 256, exponent)
-    return replace(Grid.full("int4", scale), low=low, high=high, block=block)
+    return replace(Grid.full("int4", block_scales(scale)), low=low, high=high, block=block)
