@@ -6,8 +6,10 @@ import json
 import math
 import numbers
 import os
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict
 
@@ -49,7 +51,7 @@ class RecipeKeywords(TypedDict, total=False):
 def recipe_fields(base: RecipeLike, changes: Mapping[str, Any]) -> dict[str, Any]:
     """The checked fields of `base` with `changes` on top. A change of None is no change."""
     if isinstance(base, str | os.PathLike):
-        base = _read(Path(base))
+        base = _read(base)
     try:
         # Through JSON, so that NumPy's numbers and arrays mean what lists of floats would.
         both = [base or {}, changes]
@@ -94,9 +96,9 @@ def _merge(base: Any, changes: dict[str, Any]) -> Any:
     return merged
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
+        with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
             content = file.read(MAX_RECIPE_BYTES + 1)
         if len(content) > MAX_RECIPE_BYTES:
             raise ValueError(f"it is larger than the limit of {MAX_RECIPE_BYTES:,} bytes")

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     exports.add_output_arguments(parser)
 
     flag = parser.add_argument_group("recipe (flags override the file)").add_argument
-    flag("--recipe", metavar="FILE.json", help="a recipe file")
+    flag("--recipe", metavar="FILE.json", help="a recipe file, or - for standard input")
     for name, words in WORD_FLAGS.items():
         flag(f"--{name}", metavar=name[0].upper(), help=words)
     flag("--weight-bits", type=int, metavar="N", help="2 to 8")

@@ -47,6 +47,9 @@ def identify(path: Path) -> Format:
         members = archives.zip_members(path) if kind == "zip" else {}
         if "xl/workbook.xml" in members or "content.xml" in members:
             raise InputError("bad_data", "The data is a spreadsheet's own file. Save it as CSV.")
+        if any(name.endswith("/data.pkl") for name in members):
+            remedy = "Save the tensors with np.savez, or pass them to fewbits.quantize."
+            raise InputError("bad_data", f"The data is PyTorch's pickle, never loaded. {remedy}")
         return kind
     start = head(path, 4096)
     if start.startswith(NPY_MARK):

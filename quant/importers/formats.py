@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from quant.api.errors import InputError
+from quant.importers.checkpoints import refuse_checkpoint_file, refuse_checkpoint_members
 from quant.system import archives
 
 Format = Literal["tflite", "keras", "h5", "saved_model", "graph_def"]
@@ -53,6 +54,7 @@ def identify(path: Path) -> Format:
             return found
     if kind := archives.kind(path):
         return _marker(archives.zip_members(path))[0] if kind == "zip" else "saved_model"
+    refuse_checkpoint_file(head)
     seen = (what for pattern, what in _LOOKALIKES.items() if re.match(pattern, head, re.DOTALL))
     raise InputError("bad_model", f"This file is {next(seen, 'not a model')}. Give {FORMATS}.")
 
@@ -65,14 +67,15 @@ def find_model(folder: Path) -> tuple[Format, Path]:
         for depth in range(3)
         for file in folder.glob("*/" * depth + marker)
     )
-    found, inner = _marker(files)
+    found, inner = _marker([*files] or (file.name for file in folder.iterdir()))
     return found, folder / inner
 
 
 def _marker(names: Iterable[str]) -> tuple[Format, PurePosixPath]:
-    paths = map(PurePosixPath, names)
+    paths = list(map(PurePosixPath, names))
     markers = sorted(path for path in paths if path.name in MARKERS)
     if not markers:
+        refuse_checkpoint_members(path.name for path in paths)
         raise InputError(
             "bad_model",
             "This folder or archive holds no model: it has neither a saved_model.pb nor a Keras "

@@ -6,6 +6,7 @@ import pytest
 
 import fewbits
 from fewbits.staging import Stage
+from quant.importers.formats import identify
 
 torch = pytest.importorskip("torch")
 nn, qat, data = torch.nn, torch.ao.quantization, torch.utils.data
@@ -106,3 +107,22 @@ def test_an_export_that_differs_from_the_module_is_refused():
 
     with pytest.raises(fewbits.InputError, match="computes another"):
         exported(Noisy(), X)
+
+
+def program():
+    return torch.export.export(nn.Linear(8, 2), (X[0],))
+
+
+@pytest.mark.parametrize(
+    ("save", "message"),
+    [
+        (lambda path: torch.save(classifier().state_dict(), path), "checkpoint.*load_state_dict"),
+        (lambda path: torch.save(X, path, _use_new_zipfile_serialization=False), "checkpoint"),
+        (lambda path: torch.jit.script(nn.ReLU()).save(path), "TorchScript.*dynamo=False"),
+        (lambda path: torch.export.save(program(), path), r"\.pt2.*torch.export.load"),
+    ],
+)
+def test_pytorchs_files_are_named_with_the_lines_that_export_them(tmp_path, save, message):
+    save(path := tmp_path / "model.pt2")
+    with pytest.raises(fewbits.InputError, match=message):
+        identify(path)

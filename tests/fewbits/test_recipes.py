@@ -1,3 +1,4 @@
+import io
 import json
 
 import numpy as np
@@ -79,3 +80,8 @@ def test_a_whole_number_may_be_written_as_a_float():
 
 def test_the_keywords_are_the_fields_of_the_recipe():
     assert set(RecipeKeywords.__annotations__) == set(Recipe.__struct_fields__)
+
+
+def test_a_dash_is_standard_input(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(json.dumps(FIELDS).encode())))
+    assert recipe_fields("-", {}) == FIELDS
