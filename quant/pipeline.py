@@ -26,7 +26,7 @@ from quant.evaluate.diagnosis import diagnose
 from quant.evaluate.diagnosis.causes import equalized_channels, mask_constants
 from quant.evaluate.diagnosis.drift import drift
 from quant.evaluate.measure import Measurement, Reference, source_does_not_run
-from quant.evaluate.tables import fake_quant_rows, tensor_rows
+from quant.evaluate.tensor_rows import Seen, fake_quant_rows, tensor_rows
 from quant.evaluate.verdict import comparison
 from quant.importers import load
 from quant.ir.graph import Model, Source
@@ -148,14 +148,15 @@ class _Job:
         compared = comparison(
             chosen.quantized, measured, workload.checked_on, size, layers, findings
         )
-        spans = quantizer.spans(candidate.factors)
-        histograms = shown_histograms(candidate.model, workload.fit, spans)
+        spans, scaled = quantizer.spans({}), quantizer.spans(candidate.factors)
+        histograms = shown_histograms(quantizer.model, workload.fit, spans)
+        seen = Seen(quantizer.model, spans, histograms, {t: scaled[t] for t in candidate.factors})
         return Report(
             **msgspec.structs.asdict(compared),
             recipe=candidate.recipe,
             target=fit,
-            tensors=tensor_rows(candidate.model, plan, spans, histograms),
-            fake_quants=fake_quant_rows(self.source, plan),
+            tensors=tensor_rows(chosen.quantized, candidate.model, seen),
+            fake_quants=fake_quant_rows(self.source, plan, chosen.quantized),
             trials=attempts.trials,
             stage_seconds={},
             versions={

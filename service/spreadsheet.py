@@ -12,6 +12,7 @@ from quant.api.report import TensorStatistics
 COLUMNS = (
     *("name", "kind", "shape", "min", "max", "type", "num_bits", "axis", "channels"),
     *("min_scale", "max_scale", "zero_point", "grid_min", "grid_max"),
+    *("block_size", "equalized_min", "equalized_max", "subgraph"),
 )
 FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # with their full-width forms
 
@@ -31,16 +32,21 @@ def _row(tensor: TensorStatistics) -> dict[str, Any]:
         "shape": str(tensor.shape),
         "min": tensor.min,
         "max": tensor.max,
+        "type": tensor.type,
+        "subgraph": tensor.subgraph,
     }
+    if tensor.equalized:
+        row["equalized_min"], row["equalized_max"] = tensor.equalized
     if grid := tensor.grid:
         zero_points = set(grid.zero_points)
         row |= {
             "type": grid.type,
             "num_bits": grid.num_bits,
             "axis": grid.axis,
-            "channels": len(grid.scales),
-            "min_scale": min(grid.scales, default=None),
-            "max_scale": max(grid.scales, default=None),
+            "block_size": grid.block_size,
+            "channels": grid.scale_count or len(grid.scales),
+            "min_scale": min(grid.scales, default=grid.min_scale),
+            "max_scale": max(grid.scales, default=grid.max_scale),
             "zero_point": zero_points.pop() if len(zero_points) == 1 else None,
             "grid_min": grid.min,
             "grid_max": grid.max,

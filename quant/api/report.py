@@ -75,31 +75,45 @@ class Histogram(msgspec.Struct, kw_only=True):
 
 
 class GridSummary(msgspec.Struct, kw_only=True):
-    """How a tensor is stored. `min` and `max` are the real values of its extreme codes."""
+    """How the file stores a tensor. `min` and `max` are the real values of its extreme codes.
+
+    For blocks, and for the longest lists of a large model, `scales` is empty and `zero_points`
+    has each value once.
+    """
 
     type: str
     num_bits: int
     axis: int | None
+    block_size: int | None = None
     scales: list[float]
     zero_points: list[int]
+    scale_count: int | None = None
+    min_scale: float | None = None
+    max_scale: float | None = None
     min: float
     max: float
 
 
 class TensorStatistics(msgspec.Struct, kw_only=True):
-    """The range that a float tensor was seen to take, and the grid it was given."""
+    """A tensor of the file, and the values that it took in the float model.
+
+    `equalized` is its range after its channels were scaled, which is what its grid then holds.
+    """
 
     name: str
+    subgraph: int = 0
     kind: Literal["activation", "weight"]
+    type: str | None = None
     shape: list[int]
     min: float
     max: float
+    equalized: tuple[float, float] | None = None
     histogram: Histogram | None = None
     grid: GridSummary | None = None
 
 
 class FakeQuant(msgspec.Struct, kw_only=True):
-    """A fake-quant node of the source, and the grid that it became."""
+    """A fake-quant node as the source has it. `tensor` and `grid` are what it is in the file."""
 
     name: str
     op: str
@@ -162,6 +176,22 @@ class Trial(msgspec.Struct, kw_only=True):
     chosen: bool = False
 
 
+class Panel(msgspec.Struct):
+    """A WebP image, which JSON holds in base64."""
+
+    image: bytes
+    caption: str
+
+
+class Picture(msgspec.Struct, kw_only=True):
+    """One of the samples that changed most. `sample` counts from 0 in the data that was checked."""
+
+    output: str
+    sample: int
+    source: Panel
+    quantized: Panel
+
+
 class Comparison(msgspec.Struct, kw_only=True):
     """A quantized file beside its source. SQNR is the outputs' mean, agreement their least."""
 
@@ -187,6 +217,7 @@ class Report(Comparison, kw_only=True):
     trials: list[Trial]
     stage_seconds: dict[str, float]
     versions: dict[str, str]
+    pictures: list[Picture] = []  # They show the user's data, so they come only on request.
 
 
 class ModelSummary(msgspec.Struct, kw_only=True):

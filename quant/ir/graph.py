@@ -33,6 +33,7 @@ class Tensor:
     is_variable: bool = False
     sparsity: Any = None
     step_of: Tensor | None = None  # in an unrolled loop, the tensor of the body that this repeats
+    form_of: Tensor | None = None  # in a lowered model, the float tensor that this stands for
 
     @classmethod
     def constant(cls, name: str, values: Any, dtype: str = "float32") -> Tensor:

@@ -116,15 +116,15 @@ class Lowering:
         return operand
 
     def _like(self, tensor: Tensor, grid: Grid | None) -> Tensor:
-        if grid is None:
-            return replace(tensor, trained=None)
-        return replace(tensor, dtype=grid.dtype, grid=grid, trained=None)
+        like = replace(tensor, trained=None, form_of=tensor.form_of or tensor)
+        return replace(like, dtype=grid.dtype, grid=grid) if grid else like
 
     def _constant(self, tensor: Tensor, grid: Grid | None) -> Tensor:
+        constant = self._like(tensor, grid)
         if grid and tensor.is_constant:
-            tensor = tensor.derived((grid.key, grid.low, grid.high), grid.encode)
+            constant = constant.derived((grid.key, grid.low, grid.high), grid.encode)
             release_pages(tensor.size)
-        return self._like(tensor, grid)
+        return constant
 
     def _halved(self, tensor: Tensor) -> Tensor:
         if (
@@ -134,7 +134,7 @@ class Lowering:
             return self.form(tensor, None)
         if (tensor, "float16") not in self.forms:
             halved = tensor.derived("float16", lambda values: values.astype(np.float16))
-            half = Tensor(tensor.name, tensor.shape, "float16", halved.weight)
+            half = Tensor(tensor.name, tensor.shape, "float16", halved.weight, form_of=tensor)
             self.forms[tensor, "float16"] = self._conversion("DEQUANTIZE", half, None)
         return self.forms[tensor, "float16"]
 
@@ -144,7 +144,9 @@ class Lowering:
         return op
 
     def _conversion(self, kind: str, tensor: Tensor, grid: Grid | None) -> Tensor:
-        result = Tensor(tensor.name, tensor.shape, open_shape=tensor.open_shape)
+        result = Tensor(
+            tensor.name, tensor.shape, open_shape=tensor.open_shape, form_of=tensor.form_of
+        )
         return self._append(Op(kind, [tensor], [self._like(result, grid)])).output
 
     def _convert(self, tensor: Tensor, grid: Grid | None) -> Tensor:
