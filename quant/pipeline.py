@@ -127,8 +127,9 @@ class _Job:
         fit: TargetFit,
     ) -> Report:
         quantizer, workload, candidate = attempts.quantizer, attempts.workload, chosen.candidate
-        plan, extremes = candidate.plan, quantizer.statistics.extremes
-        profiles = quantizer.scaled_profiles(candidate.factors) if attempts.trials else {}
+        plan, seen = candidate.plan, candidate.calibration
+        extremes = seen.statistics.extremes
+        profiles = seen.scaled_profiles(candidate.factors) if attempts.trials else {}
         layers, causes = diagnose(
             plan,
             profiles,
@@ -137,25 +138,25 @@ class _Job:
             refitted=candidate.refitted,
             target=quantizer.target,
         )
-        findings += plan.findings + causes
-        findings += mask_constants(extremes, quantizer.visible, plan.grids())
+        findings += plan.findings + causes + quantizer.skipped_methods(candidate)
+        findings += mask_constants(extremes, seen.visible, plan.grids())
         if candidate.factors and profiles:
-            findings += equalized_channels(quantizer.profiles, candidate.factors)
+            findings += equalized_channels(seen.profiles, candidate.factors)
         if self.request.eval_data and extremes:
-            findings += drift(quantizer.model, extremes, workload.check, self.threads)
+            findings += drift(seen.model, extremes, workload.check, self.threads)
 
         size = Size(source_bytes=self.source.tflite_bytes, bytes=chosen.bytes)
         compared = comparison(
             chosen.quantized, measured, workload.checked_on, size, layers, findings
         )
-        spans, scaled = quantizer.spans({}), quantizer.spans(candidate.factors)
-        histograms = shown_histograms(quantizer.model, workload.fit, spans)
-        seen = Seen(quantizer.model, spans, histograms, {t: scaled[t] for t in candidate.factors})
+        spans, scaled = seen.spans({}), seen.spans(candidate.factors)
+        histograms = shown_histograms(seen.model, workload.fit, spans)
+        shown = Seen(seen.model, spans, histograms, {t: scaled[t] for t in candidate.factors})
         return Report(
             **msgspec.structs.asdict(compared),
             recipe=candidate.recipe,
             target=fit,
-            tensors=tensor_rows(chosen.quantized, candidate.model, seen),
+            tensors=tensor_rows(chosen.quantized, candidate.model, shown),
             fake_quants=fake_quant_rows(self.source, plan, chosen.quantized),
             trials=attempts.trials,
             stage_seconds={},

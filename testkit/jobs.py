@@ -12,6 +12,9 @@ from quant.backends.litert.reader import read
 from quant.backends.litert.writer import serialize
 from quant.engine import handle
 from quant.ir.graph import Model
+from quant.passes.canonicalize import canonicalize
+from quant.search.quantizer import Quantizer
+from quant.system.stages import Stages
 
 EFFORT = "fast"
 KERNELS = (OpResolverType.AUTO, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
@@ -114,3 +117,9 @@ def convert(folder, model, data=None, *, calibrate=True, cache=None, **recipe):
     report = handle(request, lambda stage, fraction: None)
     content = (folder / "result.tflite").read_bytes()
     return Result(source, content, data, report, read(content))
+
+
+def legalized(model, recipe):
+    """The float model as the planner gets it, after every pass."""
+    canonical = canonicalize(model, recipe)[0]
+    return Quantizer(canonical, recipe, {}, 1, Stages(lambda stage, fraction: None)).model

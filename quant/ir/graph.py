@@ -16,6 +16,7 @@ from quant.ir.options import Activation, Fused, Options
 from quant.ir.weights import Weight
 
 Shape = tuple[int, ...]
+LayerKey = tuple[str, str]  # the name and the type by which users know an op
 _Options = TypeVar("_Options", bound=Options)
 
 
@@ -95,7 +96,7 @@ class Op:
     custom_options: bytes | None = None
     intermediates: list[Tensor] = field(default_factory=list)
     version: int = 1
-    origin: tuple[str, str] | None = None  # the `layer` of the source op that a rewrite replaced
+    origin: LayerKey | None = None  # the `layer` of the source op that a rewrite replaced
     callees: tuple[int, ...] = ()  # a loop's condition and body, or a branch's two sides
     trained_grid: TrainedGrid | None = None
 
@@ -108,9 +109,13 @@ class Op:
         return self.options if isinstance(self.options, kind) else kind()
 
     @property
-    def layer(self) -> tuple[str, str]:
-        """The name and the type by which users know this op."""
+    def layer(self) -> LayerKey:
         return self.origin or (self.name, self.label)
+
+    @property
+    def signature(self) -> tuple[object, ...]:
+        """Equal for copies of an op."""
+        return self.kind, self.options, self.callees, *self.inputs, *self.outputs
 
     @property
     def name(self) -> str:

@@ -203,6 +203,12 @@ class LocalResponseNormalization(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class LayerNorm(Options):
+    centred: bool = True
+    epsilon: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
 class LeakyRelu(Options):
     alpha: float = 0.0
 

@@ -19,6 +19,7 @@ from quant.ir.options import (
     IndexType,
     MirrorPad,
     Options,
+    Reducer,
     Squeeze,
     StridedSlice,
 )
@@ -111,6 +112,11 @@ class Chain:
         return self.add(
             role, kind, [tensor, *operands], tuple(map(int, shape)), options, tensor.dtype
         )
+
+    def along_last_axis(self, kind: str, tensor: Tensor) -> Tensor:
+        """A reduction, which keeps that axis."""
+        last, shape = len(tensor.shape) - 1, (*tensor.shape[:-1], 1)
+        return self.moved(kind, tensor, [[last]], shape, Reducer(keep_dims=True))
 
     def transposed(self, tensor: Tensor, *order: int) -> Tensor:
         if list(order) == sorted(order):

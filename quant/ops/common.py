@@ -84,6 +84,10 @@ def in_integers(precision: Precision) -> bool:
     return precision.is_integer
 
 
+def in_int8(precision: Precision) -> bool:
+    return precision.compute == "int8"
+
+
 def in_int16(precision: Precision) -> bool:
     return precision.compute == "int16"
 

@@ -15,6 +15,7 @@ from quant.ir.precision import Precision
 
 Role = Literal[
     "arithmetic",  # ADD, SUB and MUL, which keep whole numbers whole
+    "block",  # several ops as one, which legalizing spells by its last rewrite if by no other
     "bound",  # MAXIMUM and MINIMUM
     "branch",
     "bulk weights",  # a layer whose weights are worth 4 bits: many bytes, and little error each
@@ -149,8 +150,9 @@ class Rewrite:
     """A spelling that beats the op's own kernel at some precisions."""
 
     spell: Spelling
-    when: Callable[[Precision], bool]
+    when: Callable[[Precision], bool] = lambda precision: True
     adds_rounding: bool = False  # which would show before a trained grid
+    needs_equalization: bool = False  # its further ops pay only if that follows
 
 
 @dataclass(frozen=True, kw_only=True)

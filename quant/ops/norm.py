@@ -8,7 +8,7 @@ import numpy as np
 
 from quant.ir.graph import Op, Tensor
 from quant.ir.grid import EVERYTHING, Array, Range
-from quant.ir.options import Fused, LocalResponseNormalization, Reducer, Softmax
+from quant.ir.options import Fused, LocalResponseNormalization, Softmax
 from quant.ops.arithmetic import TINY
 from quant.ops.chain import Chain
 from quant.ops.common import always, in_int16, is_static_float, same_shape
@@ -36,24 +36,19 @@ def _visible_logits(op: Op, tensor: Tensor, sight: Sight) -> Range:
     return float(peak - (_SOFTMAX_REACH * sight.reach + math.log(tensor.shape[-1])) / beta), np.inf
 
 
-def _along_last_axis(chain: Chain, kind: str, tensor: Tensor) -> Tensor:
-    last, shape = len(tensor.shape) - 1, (*tensor.shape[:-1], 1)
-    return chain.moved(kind, tensor, [[last]], shape, Reducer(keep_dims=True))
-
-
 def _as_shifted_logits(op: Op) -> list[Op] | None:
     if not is_static_float(op):
         return None
     chain = Chain(op.output)
-    shifted = chain.apply("SUB", op.input(0), _along_last_axis(chain, "REDUCE_MAX", op.input(0)))
-    total = _along_last_axis(chain, "SUM", chain.apply("EXP", shifted))
+    shifted = chain.apply("SUB", op.input(0), chain.along_last_axis("REDUCE_MAX", op.input(0)))
+    total = chain.along_last_axis("SUM", chain.apply("EXP", shifted))
     chain.apply("SUB", shifted, chain.apply("LOG", total))
     return chain.finish()
 
 
 def _as_inverse_length(op: Op) -> list[Op]:
     chain, source = Chain(op.output), op.input(0)
-    total = _along_last_axis(chain, "SUM", chain.apply("MUL", source, source))
+    total = chain.along_last_axis("SUM", chain.apply("MUL", source, source))
     chain.apply("MUL", source, chain.apply("RSQRT", chain.with_number("MAXIMUM", total, TINY)))
     return chain.finish()
 

@@ -6,6 +6,7 @@ from quant.ir.graph import Op
 from quant.ops import (
     activations,
     arithmetic,
+    blocks,
     control,
     convolution,
     fake_quant,
@@ -23,6 +24,7 @@ from quant.ops.definition import OpDef
 _FAMILIES = (
     activations,
     arithmetic,
+    blocks,
     control,
     convolution,
     fake_quant,

@@ -8,7 +8,7 @@ from math import prod
 
 import numpy as np
 
-from quant.ir.graph import Model, Op, Shape, Tensor
+from quant.ir.graph import Model, Op, Shape, Subgraph, Tensor
 from quant.ir.grid import EVERYTHING, Range
 from quant.ir.options import Activation, BatchMatMul
 from quant.ops.common import elementwise
@@ -153,3 +153,7 @@ def gives_probabilities(op: Op) -> bool:
 
 def is_elementwise(op: Op) -> bool:
     return definition(op).shape is elementwise
+
+
+def has_trained_grids(subgraph: Subgraph) -> bool:
+    return any(op.trained_grid for op in subgraph.ops)

@@ -23,7 +23,7 @@ class Verifier:
 
     def __init__(self, model: Model) -> None:
         # Converters leave some shapes for the runtime to work out, so a source's are not judged.
-        self.seen = set(map(_signature, model.ops()))
+        self.seen = {op.signature for op in model.ops()}
         self.trusted = all(next(_shape_faults(op), None) is None for op in model.ops())
 
     def run(self, model: Model, *passes: Callable[[Subgraph], None]) -> None:
@@ -38,7 +38,7 @@ class Verifier:
             fault for subgraph in model.subgraphs for fault in _wiring_faults(subgraph, model)
         ]
         for op in model.ops() if self.trusted and not faults else ():
-            if (signature := _signature(op)) not in self.seen:
+            if (signature := op.signature) not in self.seen:
                 self.seen.add(signature)
                 faults += _shape_faults(op)
         if faults:
@@ -47,10 +47,6 @@ class Verifier:
                 f"The pass {name} broke the graph, so no file was written: {faults[0]}. "
                 "Please report this.",
             )
-
-
-def _signature(op: Op) -> tuple[object, ...]:
-    return op.kind, op.options, *op.inputs, *op.outputs
 
 
 def _wiring_faults(subgraph: Subgraph, model: Model) -> Iterator[str]:

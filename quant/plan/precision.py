@@ -29,23 +29,31 @@ _SMALL_SHARE = 0.05
 _SMALL_TABLE = 4096  # values, under which a conversion costs more than int8 saves
 
 
-def choose_precisions(model: Model, recipe: Recipe, target: Backend) -> dict[Op, Precision]:
-    """A precision for every op. The recipe's scheme must not be `auto`."""
+def requested_precisions(model: Model, recipe: Recipe, target: Backend) -> dict[Op, Precision]:
+    """What the recipe and the trained grids ask of every op. The scheme must not be `auto`."""
     layers = {op.layer for op in model.ops()}
     overrides = {layer: row for row in recipe.overrides for layer in layers if row.fits(layer)}
-    precisions, exact = {}, exact_ops(model)
+    precisions = {}
     for subgraph in model.subgraphs:
         spared = set(_spared_from_4_bits(subgraph)) if recipe.weights.num_bits is None else set()
         wide = {*_beside_wide_grids(subgraph), *_too_coarse_for_their_grids(subgraph, target)}
         for op in subgraph.ops:
             precision = _requested(recipe, overrides.get(op.layer), op in spared)
-            if precision.is_integer and op in wide:
-                precision = precision.in_int16()
-            if precision.is_integer and op in exact:
-                precisions[op] = in_float(op, exact[op], target)
-            else:
-                precisions[op] = supported(op, precision, target)
+            precisions[op] = (
+                precision.in_int16() if precision.is_integer and op in wide else precision
+            )
     return precisions
+
+
+def choose_precisions(model: Model, recipe: Recipe, target: Backend) -> dict[Op, Precision]:
+    """For a legalized model: the nearest to what was asked that each op can have."""
+    exact = exact_ops(model)
+    return {
+        op: in_float(op, exact[op], target)
+        if asked.is_integer and op in exact
+        else supported(op, asked, target)
+        for op, asked in requested_precisions(model, recipe, target).items()
+    }
 
 
 def check_overrides(model: Model, recipe: Recipe) -> None:

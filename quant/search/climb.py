@@ -48,7 +48,7 @@ class Climb:
     def _make_ladder(self, narrow: bool) -> None:
         quantizer = self.attempts.quantizer
         draft = self.attempts.drafts(self.recipe)[1]
-        profiles = quantizer.scaled_profiles(draft.factors)
+        profiles = draft.calibration.scaled_profiles(draft.factors)
         sources = error_sources(draft.plan, profiles, quantizer.lattices, refitted=True)
         self.rungs = build_ladder(draft.plan, sources, self.recipe, self.target, narrow)
 

@@ -9,13 +9,11 @@ from quant.analysis.budget import op_cost
 from quant.api.recipe import LayerScheme, Override, Recipe, name_pattern
 from quant.backends.backend import Backend
 from quant.evaluate.diagnosis.sources import ErrorSource
-from quant.ir.graph import Op, Tensor
+from quant.ir.graph import LayerKey, Op, Tensor
 from quant.ops.registry import OPS, definition, layer_definition
 from quant.ops.roles import constant_filter, filter_of, gives_probabilities, has_role, table_of
 from quant.plan import Plan
 from quant.plan.widening import ops_around, wide_scheme
-
-LayerKey = tuple[str, str]
 
 _FOUR_BIT_ERROR = 200.0  # (127 / 7)^2, less what clipping the largest weights wins back
 _BYTES_OVER_TIME = 3.0  # a percent of the file weighs as much as this many of the run time

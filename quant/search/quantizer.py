@@ -5,30 +5,44 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-from quant.analysis.budget import BUDGETS
+from msgspec.structs import replace as replace_fields
+
+from quant.analysis.calibration import Calibration
 from quant.analysis.ranges import Ranges
-from quant.analysis.statistics import Statistics, Wanted, calibrate, ranges_by_method, visible_in
+from quant.analysis.statistics import Statistics, Wanted, calibrate, visible_in
 from quant.analysis.store import StatisticsCache
-from quant.analysis.tails import Profile, measure_profiles
 from quant.api.recipe import Recipe
-from quant.backends.litert.runtime import default_kernels
+from quant.api.report import Finding
+from quant.backends.litert.runtime import LARGE_MODEL_BYTES, default_kernels
 from quant.backends.registry import BACKENDS
 from quant.data.workload import Calls
 from quant.ir.edit import clone
-from quant.ir.graph import Model, Op, Tensor
-from quant.ir.grid import Array, Range
+from quant.ir.graph import LayerKey, Model, Op, Tensor
+from quant.ir.grid import Array
+from quant.ir.precision import FLOAT32, Precision
 from quant.methods.clip.headroom import with_headroom
 from quant.methods.clip.ranges import input_lattices, range_chooser
+from quant.methods.equalize import EQUALIZATION
 from quant.methods.equalize.dominant import even_out
 from quant.methods.equalize.solver import equalize
 from quant.methods.gptq.refit import can_refit, refit
+from quant.methods.method import Objection, skipped
 from quant.ops.registry import definition
-from quant.ops.roles import constant_filter, shared_filters
-from quant.passes.legalize import legalize
+from quant.ops.roles import (
+    constant_filter,
+    has_trained_grids,
+    real_operands,
+    real_results,
+    shared_filters,
+)
+from quant.passes.legalize import Legalizer
+from quant.passes.recognize import recognize
 from quant.plan import Plan
 from quant.plan.planner import make_plan
-from quant.plan.precision import choose_precisions
+from quant.plan.precision import choose_precisions, requested_precisions
 from quant.system.stages import Stages
+
+METHODS = (EQUALIZATION,)
 
 
 @dataclass
@@ -38,21 +52,28 @@ class Candidate:
     recipe: Recipe
     model: Model
     plan: Plan
+    calibration: Calibration
     factors: dict[Tensor, Array] = field(default_factory=dict)  # by which channels were scaled
     refitted: bool = False
 
 
 def can_improve(model: Model, recipe: Recipe) -> bool:
     """Whether the effort allows it, and anything is left that training has not settled."""
-    filters = [op.input(1) for op in model.ops() if constant_filter(op)]
-    marked = any(op.trained_grid for op in model.ops())
-    settled = marked and all(tensor.trained for tensor in filters)
     allowed = recipe.effort != "fast" and recipe.scheme != "float16"
-    return allowed and not settled and default_kernels(model) == "xnnpack"
+    return allowed and not _is_settled(model) and default_kernels(model) == "xnnpack"
+
+
+def _is_settled(model: Model) -> bool:
+    filters = (op.input(1) for op in model.ops() if constant_filter(op))
+    return any(map(has_trained_grids, model.subgraphs)) and all(t.trained for t in filters)
 
 
 def _hides_what_it_ignores(op: Op) -> bool:
     return any(rewrite.adds_rounding for rewrite in definition(op).rewrites)
+
+
+def _spelling(model: Model) -> tuple[object, ...]:
+    return tuple(op.signature for op in model.ops())
 
 
 def uses_data(model: Model, recipe: Recipe) -> bool:
@@ -77,44 +98,51 @@ class Quantizer:
         self.fit = fit
         self.threads = threads
         self.stages = stages
-        self.budget = BUDGETS["max" if recipe.effort == "max" else "balanced"]
+        self.cache = cache
+        self.legalizer = Legalizer(recognize(model, recipe), recipe, self.target)
         # A rewrite can hide what an op ignores, so that is noted first.
         visible = visible_in(model, {}, {}, recipe)
         gated = {op.input(0) for op in model.ops() if _hides_what_it_ignores(op)}
-        self.known = {tensor: visible[tensor] for tensor in gated & visible.keys()}
-        self.model = legalize(model, recipe, self.target)
-        self.statistics = Statistics()
-        if fit and uses_data(model, recipe):
-            with stages("calibrate") as progress:
-                wanted = Wanted.by(recipe)
-                measure = partial(calibrate, self.model, fit, wanted, threads, progress)
-                self.statistics = (
-                    cache.get(self.model, fit, wanted, measure) if cache else measure()
-                )
-
-    @cached_property
-    def visible(self) -> dict[Tensor, Range]:
-        return visible_in(self.model, self.statistics.extremes, self.known, self.recipe)
+        self.hidden = {tensor: visible[tensor] for tensor in gated & visible.keys()}
+        # Whatever the overrides, the model is first measured as if there were none. So a report's
+        # recipe gives the same file as the search that found it.
+        plain = self._legalized(replace_fields(recipe, overrides=()))[0]
+        self.base = Calibration(plain, recipe, fit, threads, self._measured(plain), self.hidden)
+        self.calibrations = {(True, _spelling(plain)): self.base}
+        self.model = self.calibration(recipe).model
 
     @cached_property
     def lattices(self) -> dict[Tensor, float]:
         return input_lattices(self.model, self.fit)
 
-    @cached_property
-    def profiles(self) -> dict[Tensor, Profile]:
-        visible, extremes = self.visible, self.statistics.extremes
-        return measure_profiles(self.model, self.fit, extremes, visible, self.budget, self.threads)
+    def _legalized(self, recipe: Recipe) -> tuple[Model, dict[LayerKey, Precision]]:
+        asked = requested_precisions(self.legalizer.model, recipe, self.target)
+        precisions = {op.layer: precision for op, precision in asked.items()}
+        return self.legalizer.legalized(precisions), precisions
 
-    def scaled_profiles(self, factors: dict[Tensor, Array]) -> dict[Tensor, Profile]:
-        return self.profiles | {t: self.profiles[t].scaled(by) for t, by in factors.items()}
+    def _measured(self, model: Model) -> Statistics:
+        if not (self.fit and uses_data(model, self.recipe)):
+            return Statistics()
+        with self.stages("calibrate") as progress:
+            wanted = Wanted.by(self.recipe)
+            measure = partial(calibrate, model, self.fit, wanted, self.threads, progress)
+            return self.cache.get(model, self.fit, wanted, measure) if self.cache else measure()
 
-    def spans(self, factors: dict[Tensor, Array]) -> dict[Tensor, Range]:
-        """The ranges that the activations take once their channels are scaled."""
-        spans = self.statistics.spans
-        for tensor, by in factors.items():
-            seen = self.statistics.extremes[tensor]
-            spans[tensor] = float((seen.lows[0] * by).min()), float((seen.highs[0] * by).max())
-        return spans
+    def calibration(self, recipe: Recipe) -> Calibration:
+        """The model as legalized for a recipe. It is measured anew only if it needs new ranges."""
+        if not recipe.overrides:
+            return self.base
+        model, precisions = self._legalized(recipe)
+        known = set(self.base.model.tensors())
+        integer = (op for op in model.ops() if precisions.get(op.layer, FLOAT32).is_integer)
+        ranged = (t for op in integer for t in (*real_operands(op), *real_results(op)))
+        covered = all(tensor in known or tensor.is_constant for tensor in ranged)
+        if (key := (covered, _spelling(model))) not in self.calibrations:
+            statistics = self.base.statistics if covered else self._measured(model)
+            self.calibrations[key] = replace(
+                self.base, model=model, statistics=statistics, base=self.base
+            )
+        return self.calibrations[key]
 
     def _plan(self, model: Model, ranges: Ranges, recipe: Recipe) -> Plan:
         precisions = choose_precisions(model, recipe, self.target)
@@ -122,32 +150,33 @@ class Quantizer:
 
     def plain(self, recipe: Recipe) -> Candidate:
         """Ranges by the recipe's method, and weights rounded to the nearest code."""
-        ranges = ranges_by_method(self.statistics, self.visible, recipe)
-        return Candidate(recipe, self.model, self._plan(self.model, ranges, recipe))
+        seen = self.calibration(recipe)
+        return Candidate(recipe, seen.model, self._plan(seen.model, seen.ranges(), recipe), seen)
 
     def quick(self, recipe: Recipe) -> Candidate:
         """The plain candidate, with what can be gained from the extremes alone."""
-        ranges = ranges_by_method(self.statistics, self.visible, recipe)
-        model, factors, extremes = self.model, dict[Tensor, Array](), self.statistics.extremes
+        seen = self.calibration(recipe)
+        model, ranges, extremes = seen.model, seen.ranges(), seen.statistics.extremes
+        factors: dict[Tensor, Array] = {}
         if recipe.activations.method == "auto" and recipe.scheme in ("w8a8", "w4a8"):
             if (recipe.activations.num_bits or 8) == 8:
-                ranges.spans = {**ranges.spans, **with_headroom(model, extremes, self.visible)}
+                ranges.spans = {**ranges.spans, **with_headroom(model, extremes, seen.visible)}
             if recipe.weights.per_axis:
-                model, factors, spans = even_out(model, extremes, self.visible)
+                model, factors, spans = even_out(model, extremes, seen.visible)
                 ranges.spans = {**ranges.spans, **spans}
-        return Candidate(recipe, model, self._plan(model, ranges, recipe), factors)
+        return Candidate(recipe, model, self._plan(model, ranges, recipe), seen, factors)
 
     def balanced(self, plain: Candidate, equalized: bool = True) -> Candidate:
         """Channels scaled and ranges chosen by their effect on the outputs."""
-        recipe, model, factors = plain.recipe, self.model, dict[Tensor, Array]()
-        ranges = ranges_by_method(self.statistics, self.visible, recipe)
-        if recipe.activations.method == "auto":  # a named method is for the tensors as they are
+        recipe, model, seen = plain.recipe, plain.model, plain.calibration
+        ranges, factors = seen.ranges(), dict[Tensor, Array]()
+        if EQUALIZATION.applies(plain.plan, model, recipe):
             if equalized:
-                model, factors = equalize(self.model, plain.plan, self.profiles)
-            profiles = self.scaled_profiles(factors)
+                model, factors = equalize(model, plain.plan, seen.profiles)
+            profiles = seen.scaled_profiles(factors)
             ranges.spans = {**ranges.spans, **{tensor: profiles[tensor].span for tensor in factors}}
             ranges.choose = range_chooser(model, profiles, self.lattices)
-        return Candidate(recipe, model, self._plan(model, ranges, recipe), factors)
+        return Candidate(recipe, model, self._plan(model, ranges, recipe), seen, factors)
 
     def refitted(self, draft: Candidate) -> Candidate:
         """The same ranges, with filters and biases fitted to them."""
@@ -156,10 +185,10 @@ class Quantizer:
         plan = replace(
             draft.plan, steps={new: replace(draft.plan.steps[old]) for old, new in pairs}
         )
-        shared, profiles = shared_filters(model), self.scaled_profiles(draft.factors)
+        shared, profiles = shared_filters(model), draft.calibration.scaled_profiles(draft.factors)
         for entry in model.entries():
             if entry.key in self.fit and can_refit(entry.subgraph):
-                samples = self.fit[entry.key].spread(self.budget.refit_samples(entry.subgraph))
+                samples = self.fit[entry.key].spread(self.base.budget.refit_samples(entry.subgraph))
                 with self.stages("improve") as progress:
                     refit(
                         entry.subgraph,
@@ -167,8 +196,22 @@ class Quantizer:
                         samples,
                         profiles,
                         shared,
-                        self.budget,
+                        self.base.budget,
                         self.threads,
                         progress,
                     )
         return replace(draft, model=model, plan=plan, refitted=True)
+
+    def skipped_methods(self, candidate: Candidate) -> list[Finding]:
+        """Why a method that the effort asks for did not run, on the model or on some layers."""
+        recipe, model = candidate.recipe, candidate.model
+        if recipe.effort == "fast" or recipe.scheme == "float16" or _is_settled(model):
+            return []
+        if not self.fit:
+            return [skipped("GPTQ", Objection("there is no data", "Give calibration data."))]
+        if default_kernels(model) != "xnnpack":
+            reason = f"the model has over {LARGE_MODEL_BYTES >> 20} MB of weights"
+            return [skipped("Fitting", Objection(reason, "Its weights were rounded to nearest."))]
+        return [
+            found for method in METHODS for found in method.findings(candidate.plan, model, recipe)
+        ]

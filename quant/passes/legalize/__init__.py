@@ -1,48 +1,62 @@
-"""Rewrites each op into the form that suits its precision and the backend."""
+"""Rewrites each op into the form that suits its own precision and the backend."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
 
 from quant.api.recipe import Recipe
 from quant.backends.backend import Backend
 from quant.ir.edit import clone, expand
-from quant.ir.graph import Model, Op
+from quant.ir.graph import LayerKey, Model, Op, Subgraph
 from quant.ir.precision import Precision
 from quant.ops.registry import definition
-from quant.ops.roles import only_clamps, shared_filters
-from quant.passes.legalize.devices import fit_device
+from quant.ops.roles import has_role, has_trained_grids
+from quant.passes.legalize.context import Context, Spellings
+from quant.passes.legalize.devices import fit_device, size_detections
 from quant.passes.legalize.patterns import divide_by_reciprocals, open_swish_gates
-from quant.passes.recognize.norms import rewrite_norms
+from quant.passes.verify import Verifier
 
 
-def legalize(model: Model, recipe: Recipe, backend: Backend) -> Model:
-    """A model with the same function, in the ops that quantize best."""
-    model, shared = clone(model), shared_filters(model)
-    precision = Precision.of(recipe.scheme)
-    for subgraph in model.subgraphs:
-        # With a trained grid after it, a rewrite's own rounding would show in the result.
-        trained = precision.compute == "int8" and any(op.trained_grid for op in subgraph.ops)
-        expand(subgraph, partial(_rewritten, precision=precision, backend=backend, exact=trained))
-        if not precision.is_integer:
-            continue
-        runs = partial(_all_run, backend=backend, dtype=precision.dtype)
-        if precision.compute == "int8" and recipe.effort != "fast" and not trained:
-            open_swish_gates(subgraph)
-            rewrite_norms(subgraph, shared, runs)
-        divide_by_reciprocals(subgraph, runs)
+class Legalizer:
+    """Legalizes one model for any number of choices of precision."""
+
+    def __init__(self, model: Model, recipe: Recipe, backend: Backend) -> None:
+        self.model = clone(model)
+        self.recipe = recipe
+        self.backend = backend
+        self.spellings = Spellings()
+        self.verifier = Verifier(self.model)
         if backend.is_device:
-            fit_device(subgraph, recipe, backend, precision.dtype)
-    return model
+            self.verifier.run(self.model, size_detections)
+
+    def legalized(self, precisions: Mapping[LayerKey, Precision]) -> Model:
+        """A model with the same function. An op that is spelled as before has the same tensors."""
+        model, context = (
+            clone(self.model),
+            Context(self.recipe, self.backend, precisions, self.spellings),
+        )
+        passes = [apply_rewrites, open_swish_gates, divide_by_reciprocals]
+        passes += [fit_device] if self.backend.is_device else []
+        self.verifier.run(model, *(partial(edit, context=context) for edit in passes))
+        return model
 
 
-def _rewritten(op: Op, precision: Precision, backend: Backend, exact: bool) -> list[Op] | None:
-    for rewrite in definition(op).rewrites:
-        wanted = rewrite.when(precision) and not (exact and rewrite.adds_rounding)
-        if wanted and (ops := rewrite.spell(op)) and _all_run(ops, backend, precision.dtype):
-            return ops
-    return None
+def apply_rewrites(subgraph: Subgraph, context: Context) -> None:
+    """Take the first of an op's own rewrites that suits its precision and runs."""
+    trained = has_trained_grids(subgraph)
 
+    def rule(op: Op) -> list[Op] | None:
+        rewrites, precision = definition(op).rewrites, context.precision(op)
+        for rewrite in rewrites:
+            if not rewrite.when(precision) or (
+                rewrite.needs_equalization and not context.equalizes
+            ):
+                continue
+            if rewrite.adds_rounding and trained and precision.compute == "int8":
+                continue
+            if (ops := context.spell(rewrite.spell, op)) and context.runs(ops, precision):
+                return ops
+        return context.spell(rewrites[-1].spell, op) if has_role(op, "block") else None
 
-def _all_run(ops: list[Op], backend: Backend, dtype: str) -> bool:
-    return all(only_clamps(op) or backend.runs(op, dtype) for op in ops)
+    expand(subgraph, rule)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from flatbuffers import flexbuffers
 
-from quant.api.recipe import Recipe
 from quant.backends.backend import Backend
 from quant.backends.ethos import with_padding_absorbed
 from quant.backends.litert.table import LITERT
@@ -24,35 +24,40 @@ from quant.ops.roles import (
     real_operands,
     real_results,
 )
+from quant.passes.legalize.context import Context
 
 _MAX_DEPTH = 3  # a replacement's ops may need replacing in turn
 
 
-def fit_device(subgraph: Subgraph, recipe: Recipe, target: Backend, dtype: str) -> None:
+def fit_device(subgraph: Subgraph, context: Context) -> None:
     """An op that runs only in another type is left to the plan, which converts around it."""
 
     def rule(op: Op) -> list[Op] | None:
+        dtype = context.precision(op).dtype
         choices: list[tuple[str, ...]] = [(dtype,), (dtype, "int8", "float32")]
-        if recipe.scheme_of(op.layer) == "float32":
-            choices = [("float32",)]
+        if dtype == "float32":
+            choices = choices[:1]
         elif op.kind == "DIV":  # its integer form is coarse, so that is only for lack of float
             choices = choices[1:]
         for types in choices:
-            if (ops := _spelled(op, target, types, _MAX_DEPTH)) is not None:
+            if (ops := _spelled(op, context, types, _MAX_DEPTH)) is not None:
                 return None if ops == [op] else ops
         return None
 
-    _size_detections(subgraph)
+    def runs(op: Op) -> bool:
+        return context.backend.runs(op, context.precision(op).dtype)
+
     expand(subgraph, rule)
-    if dtype == "int8":
-        expand(subgraph, lambda op: _with_packed_channels(op, recipe, target))
+    expand(subgraph, partial(_with_channel_scales, context=context))
     producers = subgraph.producers()
-    kept_apart = {
+    apart = {
         op.input(0)
         for op in subgraph.ops
-        if target.runs(op, dtype) and not target.runs(with_padding_absorbed(op, producers), dtype)
+        if runs(op) and not runs(with_padding_absorbed(op, producers))
     }
-    expand(subgraph, lambda op: as_padded_rows(op) if kept_apart & {*op.outputs} else None)
+    expand(
+        subgraph, lambda op: context.spell(as_padded_rows, op) if apart & {*op.outputs} else None
+    )
     _merge_reshapes(subgraph)
 
 
@@ -65,33 +70,36 @@ def _runs(op: Op, target: Backend, dtype: str) -> bool:
     return LITERT.runs(op, dtype) and target.runs(op, dtype)  # every file is measured on LiteRT
 
 
-def _spelled(op: Op, target: Backend, types: tuple[str, ...], depth: int) -> list[Op] | None:
-    if any(_runs(op, target, dtype) for dtype in types):
+def _spelled(op: Op, context: Context, types: tuple[str, ...], depth: int) -> list[Op] | None:
+    if any(_runs(op, context.backend, dtype) for dtype in types):
         return [op]
     if not depth or any(t.open_shape or not t.size for t in (*op.operands, *op.outputs)):
         return None
     for rule in definition(op).fallbacks:
-        spellings = [_spelled(new, target, types, depth - 1) for new in rule(op) or ()]
+        spellings = [
+            _spelled(new, context, types, depth - 1) for new in context.spell(rule, op) or ()
+        ]
         if spellings and all(spellings):
             return [new for ops in spellings for new in ops or ()]
     return None
 
 
-def _with_packed_channels(op: Op, recipe: Recipe, target: Backend) -> list[Op] | None:
-    """Narrow weights in a form that keeps both their packing and their scale per channel."""
+def _with_channel_scales(op: Op, context: Context) -> list[Op] | None:
+    """A dense layer as a convolution, where only that takes a scale per channel."""
+    precision, backend = context.precision(op), context.backend
     if filter_layout(op) != "dense" or not constant_filter(op) or op.output.open_shape:
         return None
-    if trained := op.input(1).trained:
-        wanted = trained.node.num_bits <= 4 and trained.scale.size > 1
-    else:
-        bits = recipe.weights.num_bits or (4 if recipe.scheme == "w4a8" else 8)
-        wanted = bits <= 4 and recipe.weights.per_axis
-    ops = as_pointwise_convolution(op) if wanted else None
-    gains = any(filter_of(new) and target.per_axis(new, "int8", "int4") for new in ops or ())
-    return ops if gains and not target.per_axis(op, "int8", "int4") else None
+    trained = op.input(1).trained
+    bits = trained.node.num_bits if trained else precision.weight_bits
+    wanted = trained.scale.size > 1 if trained else context.recipe.weights.per_axis
+    form = precision.dtype, "int4" if bits <= 4 else "int8"
+    if not (wanted and precision.is_integer) or backend.per_axis(op, *form):
+        return None
+    ops = context.spell(as_pointwise_convolution, op) or []
+    return ops if any(filter_of(new) and backend.per_axis(new, *form) for new in ops) else None
 
 
-def _size_detections(subgraph: Subgraph) -> None:
+def size_detections(subgraph: Subgraph) -> None:
     """Converters leave these shapes out. LiteRT works them out, and Micro overruns its arena."""
     sized: dict[Tensor, Tensor] = {}
     for op in subgraph.ops:

@@ -1,4 +1,4 @@
-"""Rewrites layer norm and RMS norm so that no tensor holds squares, which 8 bits cannot.
+"""Finds layer norm and RMS norm.
 
 Exporters spell these in many ways. So the ops after a tensor x are evaluated as polynomials in x,
 its mean m and r = 1/sqrt(variance + epsilon), and results of the form gain * (x - m) * r + offset
@@ -8,17 +8,17 @@ are recognised whatever the order of their ops.
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from quant.ir.edit import expand, prune
+from quant.ir.edit import expand
 from quant.ir.graph import Op, Subgraph, Tensor
 from quant.ir.grid import Array
-from quant.ir.options import Arithmetic, BatchMatMul, Fused
+from quant.ir.options import LayerNorm
 from quant.ops.chain import Chain
-from quant.ops.roles import constant_filter, filter_layout
+from quant.ops.roles import has_trained_grids, real_operands
 
 # Powers of x, m, the mean square v and r, each with a number or one per channel.
 Polynomial = dict[tuple[int, ...], Array]
@@ -26,7 +26,9 @@ Polynomial = dict[tuple[int, ...], Array]
 _ONE, _X, _M, _V = (0, 0, 0, 0), (1, 0, 0, 0), (0, 1, 0, 0), (0, 0, 1, 0)
 _R, _XR, _MR, _SQRT = (0, 0, 0, 1), (1, 0, 0, 1), (0, 1, 0, 1), (0, 0, 0, -1)
 _UNIT = np.ones(1)
-_MAX_OPS = 64
+_STARTERS = ("MEAN", "SUM", "SQUARE", "MUL")
+_MIN_WIDTH = 4
+_MAX_OPS, _MAX_TERMS = 64, 7  # well above the longest spelling, which is Keras's
 
 
 @dataclass
@@ -108,105 +110,65 @@ def _close(terms: Polynomial, form: Polynomial, ignored: tuple[int, ...] | None 
     return same_terms and all(np.allclose(terms[key], form[key], 1e-5, 0) for key in form)
 
 
-def rewrite_norms(
-    subgraph: Subgraph, shared: set[Tensor], runs: Callable[[list[Op]], bool]
-) -> None:
-    """`runs` tells whether the target takes some ops."""
+def recognize_norms(subgraph: Subgraph, kept: Callable[[Op], bool]) -> None:
+    """Each becomes LAYER_NORM and AFFINE, unless one of the ops inside it is to be `kept`."""
+    if has_trained_grids(subgraph):  # their roundings stand between the norm's own ops
+        return
     readers, places = subgraph.consumers(), {op: place for place, op in enumerate(subgraph.ops)}
     found: dict[Tensor, tuple[_Norm, Array, Array]] = {}
-    starters = ("MEAN", "SUM", "SQUARE", "MUL")
-    for source in dict.fromkeys(op.input(0) for op in subgraph.ops if op.kind in starters):
-        if source.is_constant or not (source.is_float and source.is_static) or source.shape[-1] < 4:
+    for source in dict.fromkeys(op.input(0) for op in subgraph.ops if op.kind in _STARTERS):
+        if source.is_constant or not (source.is_float and source.is_static):
+            continue
+        if source.shape[-1] < _MIN_WIDTH:
             continue
         norm = _Norm(source)
-        known: dict[Tensor, Polynomial] = {source: {_X: _UNIT}}
-        queue = sorted(places[op] for op in readers[source])
-        while queue and len(known) < _MAX_OPS:
-            op = subgraph.ops[heapq.heappop(queue)]
-            operands = [known.get(t) or _constant(t, source) for t in op.operands if t.is_float]
-            if len(op.outputs) != 1 or op.output in known or not all(operands):
-                continue
-            if (terms := norm.evaluate(op, operands)) and len(terms) < 8:
-                known[op.output] = terms
-                for reader in readers[op.output]:
-                    heapq.heappush(queue, places[reader])
-        for tensor, terms in known.items():
-            if tensor.shape == source.shape and (result := norm.result(terms)):
-                found.setdefault(tensor, (norm, *result))
+        known = _follow(norm, subgraph.ops, readers, places)
+        whole = {op: terms for op, terms in known.items() if op.output.shape == source.shape}
+        results = {op: result for op, terms in whole.items() if (result := norm.result(terms))}
+        if results and not any(map(kept, known.keys() - results.keys())):
+            found = {op.output: (norm, *result) for op, result in results.items()} | found
 
     units: dict[Tensor, Tensor] = {}
+    # A result that only leads to another, as the gain's does to the offset's, is left to be pruned.
+    live = {t for op in subgraph.ops if not found.keys() & op.outputs for t in op.operands}
+    live = (live | {*subgraph.outputs}) & found.keys()
 
     def rule(op: Op) -> list[Op] | None:
-        if not op.outputs or op.output not in found:
+        if not op.outputs or op.output not in live:
             return None
         (norm, gain, offset), chain = found[op.output], Chain(op.output)
-        unit = units.get(norm.source) or _unit_vectors(chain, norm)
-        chain.affine("scaled", unit, gain * norm.source.shape[-1] ** 0.5, offset)
-        if not runs(chain.ops):
-            del found[op.output]
-            return None
-        units[norm.source] = unit
+        source, width = norm.source, norm.source.shape[-1]
+        if source not in units:
+            options = LayerNorm(centred=norm.centred, epsilon=norm.epsilon or 0.0)
+            units[source] = chain.add("unit", "LAYER_NORM", [source], source.shape, options)
+        gains = chain.constant("gain", np.broadcast_to(gain, width))
+        offsets = chain.constant("offset", np.broadcast_to(offset, width))
+        chain.add("scaled", "AFFINE", [units[source], gains, offsets], source.shape)
         return chain.finish()
 
     if found:
         expand(subgraph, rule)
-        _read_units_directly(subgraph, found, units, shared)
+
+
+def _follow(
+    norm: _Norm, ops: list[Op], readers: Mapping[Tensor, list[Op]], places: Mapping[Op, int]
+) -> dict[Op, Polynomial]:
+    """The ops after the norm's source whose results are short polynomials."""
+    known: dict[Tensor, Polynomial] = {norm.source: {_X: _UNIT}}
+    found, queue = {}, sorted(places[op] for op in readers[norm.source])
+    while queue and len(known) < _MAX_OPS:
+        op = ops[heapq.heappop(queue)]
+        operands = [known.get(t) or _constant(t, norm.source) for t in real_operands(op)]
+        if len(op.outputs) != 1 or op.output in known or not all(operands):
+            continue
+        if (terms := norm.evaluate(op, operands)) and len(terms) <= _MAX_TERMS:
+            known[op.output] = found[op] = terms
+            for reader in readers[op.output]:
+                heapq.heappush(queue, places[reader])
+    return found
 
 
 def _constant(tensor: Tensor, source: Tensor) -> Polynomial:
     per_channel = tensor.size == 1 or tensor.size == tensor.shape[-1] == source.shape[-1]
     usable = tensor.is_constant and per_channel and not tensor.trained
     return {_ONE: tensor.values.reshape(-1).astype(float)} if usable else {}
-
-
-def _unit_vectors(chain: Chain, norm: _Norm) -> Tensor:
-    """(x - m) / |x - m|. The length is the product of a vector with its own direction.
-
-    Both L2_NORMALIZATION and BATCH_MATMUL sum in 32 bits. The filters on the way let the main
-    path be equalized while the length is taken from plain values.
-    """
-    centred, shape = norm.source, norm.source.shape
-    width, column = shape[-1], (*shape[:-1], 1)
-    rows = centred.size // width
-
-    def dense(role: str, source: Tensor, weights: Array) -> Tensor:
-        return chain.dense(role, source, chain.constant(f"{role}_weights", weights))
-
-    if norm.centred:
-        mean = dense("mean", centred, np.full((1, width), 1 / width))
-        spread = dense("spread", mean, np.ones((width, 1)))
-        centred = chain.add("centred", "SUB", [centred, spread], shape, Arithmetic())
-    plain = chain.reshape("rows", chain.affine("plain", centred, 1, 0), (rows, 1, width))
-    # One more value adds epsilon under the root.
-    amounts = chain.constant("amounts", [[0, 0], [0, 0], [0, 1]], "int32")
-    extra = chain.constant("epsilon", (width * max(norm.epsilon or 0, 1e-24)) ** 0.5)
-    padded = chain.add("padded", "PADV2", [plain, amounts, extra], (rows, 1, width + 1))
-    direction = chain.add("direction", "L2_NORMALIZATION", [padded], padded.shape, Fused())
-    opts = BatchMatMul(adj_y=True)
-    length = chain.add("length", "BATCH_MATMUL", [padded, direction], (rows, 1, 1), opts)
-    root = chain.add("root", "RSQRT", [chain.reshape("column", length, column)], column)
-    inverse = chain.add("inverse", "MUL", [root, root], column, Arithmetic())
-    return chain.add("unit", "MUL", [centred, inverse], shape, Arithmetic())
-
-
-def _read_units_directly(
-    subgraph: Subgraph,
-    found: dict[Tensor, tuple[_Norm, Array, Array]],
-    units: dict[Tensor, Tensor],
-    shared: set[Tensor],
-) -> None:
-    """A dense layer takes the gain and the offset into its own weights."""
-    for op in subgraph.ops:
-        if filter_layout(op) != "dense" or op.input(0) not in found or not constant_filter(op):
-            continue
-        (norm, gain, offset), weights, bias = found[op.input(0)], op.input(1), op.optional_input(2)
-        width = norm.source.shape[-1]
-        if weights.trained or weights in shared or weights.shape[1] != width:
-            continue
-        shift = weights.values @ np.broadcast_to(offset, width).astype(np.float32)
-        op.inputs = [
-            units[norm.source],
-            weights.with_values(weights.values * (gain * width**0.5).astype(np.float32)),
-            Tensor.constant(f"{op.name}/bias", shift + (bias.values if bias else 0)),
-        ]
-    prune(subgraph)

@@ -6,9 +6,8 @@ from quant.api.recipe import Recipe
 from quant.backends.litert.writer import serialize
 from quant.backends.registry import BACKENDS
 from quant.check.admit import refuse_early
-from quant.passes.legalize import legalize
 from testkit.device_zoo import CASES, build, samples
-from testkit.jobs import KERNELS, convert, run, sqnr_db
+from testkit.jobs import KERNELS, convert, legalized, run, sqnr_db
 
 ON_NO_NPU = ("SIN", "FLOOR", "CUMSUM", "CAST int", "_POOL_2D 257", "FULLY_CONNECTED 70000")
 MASKS = ("EQUAL", "LESS", "GREATER", "LOGICAL", "SELECT", "CAST", "MAXIMUM int32")
@@ -39,7 +38,7 @@ def replaced(target, dtype):
 @pytest.mark.parametrize(("scheme", "dtype"), [("w8a8", "int8"), ("w8a16", "int16")])
 def test_same_function_in_float(target, scheme, dtype):
     recipe, model = Recipe(target=target, scheme=scheme), build(*replaced(target, dtype))
-    data, rewritten = samples(model, 2), legalize(model, recipe, BACKENDS[target])
+    data, rewritten = samples(model, 2), legalized(model, recipe)
     refuse_early(rewritten, recipe)
     expected, found = (run(serialize(each), data, KERNELS[1]) for each in (model, rewritten))
     ratios = {name: sqnr_db({name: values}, found) for name, values in expected.items()}

@@ -7,12 +7,10 @@ import pytest
 
 from quant.api.recipe import parse_recipe
 from quant.backends.litert.writer import serialize
-from quant.backends.registry import BACKENDS
 from quant.ir.options import Concatenation, Pool2D
 from quant.passes.canonicalize import canonicalize
-from quant.passes.legalize import legalize
 from testkit.builder import Builder
-from testkit.jobs import KERNELS, convert, normal_data, run, sqnr_db
+from testkit.jobs import KERNELS, convert, legalized, normal_data, run, sqnr_db
 
 SEEDS = range(int(os.environ.get("FEWBITS_GRAPHS", "40")))
 UNARY = [
@@ -83,7 +81,7 @@ def test_rewrites_keep_the_function(seed):
     model = random_model(seed)
     recipe = parse_recipe({"scheme": "w8a16" if seed % 2 else "w8a8"})
     source, data = serialize(model), normal_data(model, 2)
-    rewritten = legalize(canonicalize(model, recipe)[0], recipe, BACKENDS["litert"])
+    rewritten = legalized(model, recipe)
     assert sqnr_db(run(source, data), run(serialize(rewritten), data)) > 80
     assert serialize(model) == source
 

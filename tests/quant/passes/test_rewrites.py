@@ -5,17 +5,21 @@ import pytest
 
 from quant.api.recipe import Recipe
 from quant.backends.litert.writer import serialize
-from quant.backends.registry import BACKENDS
 from quant.ir.options import Reducer
-from quant.passes.canonicalize import canonicalize
-from quant.passes.legalize import legalize
 from testkit.builder import Builder
-from testkit.networks import float_outputs, layer_norm, random_conv_net
+from testkit.jobs import convert, legalized
+from testkit.networks import (
+    attention_data,
+    attention_net,
+    float_outputs,
+    layer_norm,
+    random_conv_net,
+)
+from testkit.zoo import RULED, case
 
 
 def rewritten(model):
-    recipe = Recipe(scheme="w8a8")
-    return legalize(canonicalize(model, recipe, True)[0], recipe, BACKENDS["litert"])
+    return legalized(model, Recipe(scheme="w8a8"))
 
 
 def kinds(model):
@@ -113,5 +117,29 @@ def test_a_tied_table_is_not_copied(scheme):
     rows = net.op("EMBEDDING_LOOKUP", [net.input([4], "ids", "int32"), table], (4, 64))
     normed = layer_norm(net, net.binary("MUL", rows, net.constant(8.0)), "rms")
     model, recipe = net.model(net.dense(normed, 500, weights=table)), Recipe(scheme=scheme)
-    result = legalize(canonicalize(model, recipe)[0], recipe, BACKENDS["litert"])
+    result = legalized(model, recipe)
     assert len(serialize(result)) < 1.2 * len(serialize(model))
+
+
+@pytest.mark.parametrize("name", ["PRELU", "ELU", "LOG_SOFTMAX", "SQUARED_DIFFERENCE"])
+def test_an_override_gets_the_forms_of_its_scheme(name, tmp_path):
+    overrides = [{"op": name, "scheme": "w8a16"}]
+    result = convert(tmp_path, *case(RULED[name]), scheme="w8a8", overrides=overrides)
+    assert not result.float_ops
+    assert result.sqnr_db() > 35
+
+
+def test_a_block_that_is_widened_loses_its_int8_norm(tmp_path):
+    model, options = attention_net(), {"scheme": "w8a8", "effort": "balanced"}
+    narrow = convert(tmp_path, model, attention_data(), **options)
+    overrides = [{"match": ".*", "scheme": "dynamic"}]
+    wide = convert(tmp_path, model, attention_data(), **options, overrides=overrides)
+    assert narrow.ops("L2_NORMALIZATION")
+    assert not wide.ops("L2_NORMALIZATION")
+    assert wide.sqnr_db() > narrow.sqnr_db()
+
+
+def test_an_override_inside_a_norm_is_honoured(tmp_path):
+    overrides = [{"op": "RSQRT", "scheme": "float32"}]
+    options = {"scheme": "w8a8", "effort": "balanced", "overrides": overrides}
+    assert convert(tmp_path, attention_net(), attention_data(), **options).float_ops == {"RSQRT"}
