@@ -11,6 +11,7 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 from quant.api.errors import InputError
+from quant.api.report import Finding
 from quant.ir.grid import Array
 
 Node = Any  # a NodeDef
@@ -33,6 +34,7 @@ class Program:
     values: Mapping[str, Array] = field(default_factory=dict)  # of variables, by node
     effects: list[str] = field(default_factory=list)  # nodes that run though no output needs them
     labels: dict[str, str] = field(default_factory=dict)  # what the file calls an end's tensor
+    findings: list[Finding] = field(default_factory=list)
 
     @classmethod
     def of(

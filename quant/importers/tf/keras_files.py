@@ -20,6 +20,8 @@ from quant.importers.tf import optimized_layers
 from quant.importers.tf.ends import input_shape
 from quant.importers.tf.graphs import DEFAULT_SIGNATURE, Program
 from quant.importers.tf.keras_guard import refuse_custom_code, refuse_links
+from quant.importers.tf.keras_hub import drop_preprocessor
+from quant.importers.tf.keras_quantized import dequantize
 
 
 def read_h5(path: Path, scratch: Path, recipe: Recipe) -> Program:
@@ -48,13 +50,16 @@ def read_keras_folder(folder: Path, scratch: Path, recipe: Recipe) -> Program:
     config = json.loads(
         (folder / "config.json").read_bytes(), object_hook=optimized_layers.built_once
     )
+    findings = drop_preprocessor(config)
     metadata = (folder / "metadata.json").read_bytes()
     with zipfile.ZipFile(scratch / "model.keras", "w", strict_timestamps=False) as archive:
         archive.writestr("config.json", json.dumps(config))
         archive.writestr("metadata.json", metadata)
         archive.write(folder / "model.weights.h5", "model.weights.h5")
     version = json.loads(metadata)["keras_version"]
-    return _trace(_load(scratch / "model.keras", config, version), recipe)
+    program = _trace(_load(scratch / "model.keras", config, version), recipe)
+    program.findings += findings
+    return program
 
 
 def _load(path: Path, config: Any, version: str) -> Any:
@@ -76,6 +81,7 @@ def _trace(model: Any, recipe: Recipe) -> Program:
             "The Keras model does not tell its input's shape. Start it with `keras.Input`, and "
             "save it again.",
         )
+    findings = dequantize(model) if isinstance(model, keras.Model) else []
     is_sequential = isinstance(model, keras.Sequential | tf_keras.Sequential)
     structure = model.inputs[0] if is_sequential else model.input
     input_names = _names(structure)
@@ -105,6 +111,7 @@ def _trace(model: Any, recipe: Recipe) -> Program:
         values=values,
         effects=[op.name for op in graph.control_outputs],
         labels=labels,
+        findings=findings,
     )
 
 

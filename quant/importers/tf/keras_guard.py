@@ -12,6 +12,7 @@ from tensorflow.python.util import tf_export
 
 from quant.api.errors import InputError
 from quant.importers.tf.guard import refuse_op
+from quant.importers.tf.keras_hub import is_of_keras_hub, only_computes
 
 _WAY_OUT = "Export the model as a SavedModel or a float .tflite, and give that."
 _RUNS_CODE = (
@@ -31,7 +32,7 @@ _NAMESPACES = ("layers", "initializers", "regularizers", "constraints", "mixed_p
 _TRAINING = r"(tf_)?keras(\.src)?\.(optimizers|losses|metrics)(\.\w+)*"
 _MODULES = re.compile(
     r"(tf_)?keras(\.src)?\.(layers|models|engine|ops|initializers|regularizers|constraints"
-    rf"|activations|dtype_policies|mixed_precision|applications|legacy)(\.\w+)*|{_TRAINING}"
+    rf"|activations|dtype_policies|mixed_precision|applications|legacy|quantizers)(\.\w+)*|{_TRAINING}"
 )
 _TFMOT = "tensorflow_model_optimization."
 _TENSOR_FUNCTIONS = re.compile(
@@ -67,6 +68,10 @@ def refuse_custom_code(config: Any, keras: ModuleType, extras: Collection[str]) 
             raise _refusal(layer, f"is a {kind.strip('_')}, which runs Python code from the file")
         if kind == "function":
             _check_function(layer, settings, module, keras)
+            continue
+        if is_of_keras_hub(module):
+            if not only_computes(layer, entry):
+                raise _refusal(layer, f"is KerasHub's {kind}, which may read files or run code")
             continue
         ours = (
             kind in known

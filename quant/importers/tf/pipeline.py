@@ -108,7 +108,7 @@ def _convert(alike: list[Program], state: set[str], recipe: Recipe) -> Part:
         initial,
         marks.grids,
         marks.weights,
-        findings,
+        program.findings + findings,
     )
 
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 import zipfile
 
 import h5py
@@ -10,8 +11,11 @@ import tensorflow as tf
 import tensorflow_model_optimization as tfmot
 import tf_keras
 
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe
 from quant.backends.litert.runtime import Session, running
-from quant.importers import cache
+from quant.importers import cache, load
+from quant.importers.tf.keras_guard import refuse_custom_code
 from tests.quant.importers.sources import (
     assert_gives,
     float_ops,
@@ -253,3 +257,55 @@ def test_damaged_files_and_bare_weights_get_a_clear_error(tmp_path, form):
     assert "truncated" in refusal(path).message
     model.save_weights(tmp_path / "bare.weights.h5")
     assert "model.save" in refusal(tmp_path / "bare.weights.h5").message
+
+
+@pytest.mark.skipif(keras.__version__ < "3.16", reason="it cannot be undone before")
+@pytest.mark.parametrize("mode", ["int8", "int4", "float8"])
+def test_a_model_that_keras_quantized_becomes_float_layers(tmp_path, mode):
+    layers = keras.layers
+    ids = keras.Input([4], dtype="int32", name="ids")
+    table = layers.ReversibleEmbedding(20, 16, tie_weights=False)
+    hidden = layers.EinsumDense("abc,cd->abd", (4, 32), bias_axes="d")(table(ids))
+    model = keras.Model(ids, table(layers.Dense(16)(hidden), reverse=True))
+    model.quantize(mode)
+    source = load(saved(model, tmp_path), Recipe())
+    assert {op.kind for op in source.model.ops()}.isdisjoint({"ROUND", "REDUCE_MAX", "CAST"})
+    assert [finding.code for finding in source.findings] == ["weights_rounded_before"]
+    sample = np.array([[1, 7, 19, 0]], np.int32)
+    with running(source.model, 0) as runner:
+        [found], expected = runner.run([sample]), model(sample).numpy()
+    # Keras rounds each layer's input too, to 8 bits or to float8's 4.
+    assert np.linalg.norm(found - expected) < (0.2 if mode == "float8" else 0.03) * np.linalg.norm(
+        expected
+    )
+
+
+def hub_entry(module, kind, registered):
+    return {"module": f"keras_hub.src.{module}", "class_name": kind, "registered_name": registered}
+
+
+def test_keras_hub_is_named_where_it_is_missing(monkeypatch):
+    monkeypatch.setitem(sys.modules, "keras_hub", None)
+    entry = hub_entry("models.bert.bert_backbone", "BertBackbone", "keras_hub>BertBackbone")
+    with pytest.raises(InputError, match=r"KerasHub's BertBackbone.*extra keras-hub"):
+        refuse_custom_code(entry, keras, ())
+
+
+def test_keras_hub_gives_its_layers_and_not_its_tokenizers(tmp_path):
+    hub = pytest.importorskip("keras_hub")
+    backbone = hub.models.ResNetBackbone(
+        [64], [3], [64], [1], [1], "basic_block", image_shape=(16, 16, 3)
+    )
+    preprocessor = hub.models.ResNetImageClassifierPreprocessor(hub.layers.ResNetImageConverter())
+    model = hub.models.ResNetImageClassifier(backbone, 3, preprocessor=preprocessor)
+    source = load(saved(model, tmp_path), Recipe())
+    assert [finding.code for finding in source.findings] == ["preprocessor_left_out"]
+    sample = np.random.default_rng(0).normal(size=(1, 16, 16, 3)).astype(np.float32)
+    with running(source.model, 0) as runner:
+        np.testing.assert_allclose(runner.run([sample])[0], model(sample), atol=1e-4)
+    for entry in (
+        hub_entry("models.bert.bert_tokenizer", "BertTokenizer", None),
+        hub_entry("models.bert.bert_backbone", "BertBackbone", "keras_hub>BertTokenizer"),
+    ):
+        with pytest.raises(InputError, match="may read files"):
+            refuse_custom_code(entry, keras, ())
