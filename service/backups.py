@@ -6,7 +6,6 @@ The form is the same whatever the service runs on, so a backup also moves it to 
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,7 +21,7 @@ from service.settings import Settings
 from service.stack import DATABASE_FILE, connect, database_url, explaining_database
 from service.storage.blobs import FolderBlobs, MissingBlob, S3Blobs, open_blobs
 from service.storage.database import Database, revision_of, upgrade
-from service.storage.folders import Scratch, flush
+from service.storage.folders import Scratch, flush, has_digest
 from service.storage.tables import Base, GarbageRow, JobRow, KeyRow, UploadRow, blob_name
 
 UPLOADS = "uploads"
@@ -146,19 +145,12 @@ def _uploads(connection: Connection) -> dict[str, str]:
     }
 
 
-def _has_digest(file: Path, sha256: str) -> bool:
-    if not file.is_file():
-        return False
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest() == sha256
-
-
 def _copy_file(blobs: FolderBlobs | S3Blobs, upload_id: str, sha256: str, folder: Path) -> bool:
     copy = folder / UPLOADS / blob_name(sha256, upload_id)
     with contextlib.suppress(MissingBlob, FileNotFoundError):
         if (local := blobs.fetch(copy.name, copy.parent)) != copy:
             shutil.copyfile(local, copy)
-    return _has_digest(copy, sha256)
+    return has_digest(copy, sha256)
 
 
 def _check_backup(copy: Database, folder: Path, lost: list[str]) -> tuple[str, dict[str, str]]:
@@ -178,7 +170,7 @@ def _check_backup(copy: Database, folder: Path, lost: list[str]) -> tuple[str, d
         raise damaged(DATABASE_FILE)
     for upload_id in uploads.keys() - lost:
         file = Path(UPLOADS, blob_name(uploads[upload_id], upload_id))
-        if not _has_digest(folder / file, uploads[upload_id]):
+        if not has_digest(folder / file, uploads[upload_id]):
             raise damaged(str(file))
     return revision, uploads
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from pathlib import Path
 from typing import Literal
 
@@ -23,6 +24,8 @@ Kind = Literal["model", "dataset"]
 
 # A blob that is still not an upload after this long belongs to an API process that died.
 STORING_SECONDS = 6 * 3600
+# The listing of a zip that is within the limits can still take 300 MB.
+_LISTINGS = threading.Semaphore(2)
 
 
 def present(row: UploadRow) -> Model | Dataset:
@@ -79,7 +82,8 @@ def _use_again(session: Session, row: UploadRow) -> None:
 def _recognise(kind: Kind, file: Path) -> str:
     """Refuse what can be seen at a glance. Anything that parses the file is a worker's job."""
     try:
-        return identify_model(file) if kind == "model" else identify_data(file)
+        with _LISTINGS:
+            return identify_model(file) if kind == "model" else identify_data(file)
     except InputError as error:
         message = error.message.replace(str(file), file.name)
         raise InputError("bad_model" if kind == "model" else "bad_data", message, "file") from None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import threading
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from quant.api.requests import InspectData, InspectModel, Quantize
 from quant.importers import TENSORFLOW_MODULE
 from quant.process import child
 from quant.process.spawn import Child, Launcher
+from quant.system.cache import sha256_of
 from service import leases, metrics, results, uploads
 from service.jobs import ROLES
 from service.stack import Stack
@@ -144,9 +144,8 @@ class Runner:
 def _publish(attempt: Attempt[JobRow], output: Path, report: Report) -> None:
     """Each transaction needs the lease, and only the last makes the result visible."""
     job_id, size = attempt.claimed.id, output.stat().st_size
+    sha256 = sha256_of(output)
     with output.open("rb") as model:
-        sha256 = hashlib.file_digest(model, "sha256").hexdigest()
-        model.seek(0)
         for index, (batch, is_last) in enumerate(results.batches(job_id, model, report)):
             attempt.stack.database.require_room(2 * min(size, results.BATCH_BYTES))  # log and file
             with attempt.transaction() as (session, row):

@@ -16,7 +16,7 @@ from quant.analysis.statistics import Statistics, Wanted
 from quant.api.recipe import Recipe
 from quant.data.workload import Calls
 from quant.ir.graph import Model
-from quant.system.cache import cache_file, storing
+from quant.system.cache import cache_file, stored, storing
 
 
 class _Saved(msgspec.Struct, array_like=True):
@@ -66,9 +66,11 @@ class StatisticsCache:
         recipe = self.recipe
         settings = graph, samples, wanted, recipe.preprocess, recipe.signature, recipe.inputs
         path = cache_file(self.folder, "statistics", self.inputs, settings)
-        with suppress(FileNotFoundError):
-            return decode(path.read_bytes(), model)
+        # The cache may be emptied, or full, at any time.
+        with suppress(OSError):
+            if kept := stored(path):
+                return decode(kept.read_bytes(), model)
         statistics = measure()
-        with storing(path) as file:
+        with suppress(OSError), storing(path) as file:
             file.write(encode(statistics, model))
         return statistics

@@ -18,7 +18,7 @@ from quant.backends.litert.reader import read_file
 from quant.backends.litert.writer import write
 from quant.ir.graph import Source
 from quant.ir.grid import TrainedGrid, TrainedWeights
-from quant.system.cache import cache_file, storing
+from quant.system.cache import cache_file, stored, storing
 
 _METADATA_KEY = "fewbits_import"
 
@@ -66,10 +66,12 @@ def store(source: Source, path: Path) -> None:
 
 def fetch(path: Path) -> Source | None:
     """None if the file is absent or damaged."""
+    if not (file := stored(path)):
+        return None
     try:
-        model = read_file(path)
+        model = read_file(file)
         notes = msgspec.json.decode(model.metadata.pop(_METADATA_KEY), type=_Notes, dec_hook=_array)
-    except (OSError, InputError, KeyError, msgspec.DecodeError):
+    except (OSError, InputError):  # the cache has just been emptied
         return None
     markers = [op for op in model.ops() if op.kind == "FAKE_QUANT"]
     for op, grid in zip(markers, notes.markers, strict=True):

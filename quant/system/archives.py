@@ -13,7 +13,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -22,6 +22,9 @@ from quant.api.errors import FewbitsError, InputError
 
 MAX_ENTRIES = 500_000
 MAX_DEPTH = 32
+MAX_DIRECTORY_BYTES = 512 * MAX_ENTRIES  # a zip's list of entries, which zipfile reads whole
+# Counting a compressed tar's entries costs a second pass, so it is done once there are this many.
+MANY_ENTRIES = 2_000
 MAX_UNPACKED_BYTES = 256 << 30
 # Any archive may unpack to ALWAYS_ALLOWED_BYTES; past that, to MAX_RATIO times its own size.
 ALWAYS_ALLOWED_BYTES = 4 << 30
@@ -30,6 +33,7 @@ CHUNK_BYTES = 1 << 20
 
 _COMPRESSED = re.compile(rb"\x1f\x8b\x08|BZh[1-9]1AY&SY|\xfd7zXZ\x00")
 _STRAY_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", ".git", ".ipynb_checkpoints", ".thumbnails"}
+_TAR_PREFACES = (b"x", b"g", b"L", b"K")  # pax and GNU headers that describe the next entry
 _STRAY_FILES = {"thumbs.db", "desktop.ini"}
 # RuntimeError covers an unknown compression method and headers nested without end.
 _DAMAGE = (
@@ -69,8 +73,10 @@ def unpack(path: Path, folder: Path) -> None:
 
 def zip_members(path: Path) -> dict[str, zipfile.ZipInfo]:
     """A zip's files by relative path, less the stray ones, once it is seen to be within limits."""
-    with explaining_damage(), zipfile.ZipFile(path) as archive:
-        entries = archive.infolist()
+    with explaining_damage():
+        _check_zip_directory(path)
+        with zipfile.ZipFile(path) as archive:
+            entries = archive.infolist()
     check_limits(len(entries), sum(entry.file_size for entry in entries), path.stat().st_size)
     members = {}
     for entry in entries:
@@ -82,6 +88,21 @@ def zip_members(path: Path) -> dict[str, zipfile.ZipInfo]:
             raise InputError("bad_archive", "The archive has a password. Pack it without one.")
         members[name] = entry
     return members
+
+
+def _check_zip_directory(path: Path) -> None:
+    """Count the entries without listing them: zipfile takes half a kilobyte of memory for each."""
+    with path.open("rb") as file:
+        if not (end := zipfile._EndRecData(file)):  # type: ignore[attr-defined]
+            return
+        stated, size, end_offset = end[4], end[5], end[-1]
+        check_limits(stated, 0, 0)
+        if size > MAX_DIRECTORY_BYTES:
+            raise InputError("too_large", "The archive's list of files is too long. Give fewer.")
+        # zipfile ignores the stated count, which some tools also let wrap around.
+        file.seek(max(0, end_offset - size))
+        chunks = iter(partial(file.read, CHUNK_BYTES), b"")
+        check_limits(sum(chunk.count(b"PK\x01\x02") for chunk in chunks), 0, 0)
 
 
 def files_below(folder: Path) -> list[str]:
@@ -146,7 +167,7 @@ def _inside(name: str) -> str:
     """A member's path below the folder. A root or a drive is dropped, as tar and unzip do."""
     parts = re.split(r"[/\\]", re.sub(r"^[A-Za-z]:(?=[/\\])", "", name))
     parts = [part for part in parts if part not in ("", ".")]
-    if ".." in parts or not parts or len(parts) > MAX_DEPTH:
+    if ".." in parts or not parts or len(parts) - 1 > MAX_DEPTH:
         raise InputError(
             "bad_archive",
             f"The archive's path {name[:200]!r} leads outside it or is over {MAX_DEPTH} folders "
@@ -178,10 +199,27 @@ class _TarHeader(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
+def _check_tar_entries(path: Path) -> None:
+    """Hop from header to header, many times faster than tarfile. It reports any damage later."""
+    packed_bytes, entries = path.stat().st_size, 0
+    with tarfile.open(path, tarinfo=_TarHeader) as archive, suppress(ValueError):
+        stream = archive.fileobj
+        assert stream
+        offset = stream.seek(0)
+        while header := stream.read(tarfile.BLOCKSIZE).rstrip(b"\0"):
+            entries += header[156:157] not in _TAR_PREFACES
+            size = abs(int(header[124:136].strip(b"\0 "), 8))
+            offset += tarfile.BLOCKSIZE + size + -size % tarfile.BLOCKSIZE
+            check_limits(entries, offset, packed_bytes)
+            stream.seek(offset)
+
+
 def _tar_files(path: Path) -> Iterator[tuple[str, Callable[[], Any]]]:
     packed_bytes, file_bytes = path.stat().st_size, 0
     with tarfile.open(path, tarinfo=_TarHeader) as archive:
         for count, member in enumerate(archive, 1):
+            if count == MANY_ENTRIES:
+                _check_tar_entries(path)
             file_bytes += max(member.size, 0)
             check_limits(count, max(file_bytes, member.offset_data), packed_bytes)
             if member.isdir() or is_stray(name := _inside(member.name)):

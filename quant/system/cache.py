@@ -1,11 +1,11 @@
-"""Files kept between jobs. Each is named after all that decides its content."""
+"""Files kept between jobs. Each is named after all that decides its content, then its SHA-256."""
 
 from __future__ import annotations
 
 import hashlib
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -21,11 +21,22 @@ def cache_file(cache_dir: Path, kind: str, inputs: list[Path], settings: object)
 
 
 def _digests(path: Path) -> dict[str, str]:
-    digests = {}
-    for member in filter(Path.is_file, path.rglob("*") if path.is_dir() else [path]):
-        with member.open("rb") as file:
-            digests[str(member.relative_to(path))] = hashlib.file_digest(file, "sha256").hexdigest()
-    return digests
+    members = filter(Path.is_file, path.rglob("*") if path.is_dir() else [path])
+    return {str(member.relative_to(path)): sha256_of(member) for member in members}
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stored(path: Path) -> Path | None:
+    """The file that `storing(path)` wrote, unless it is absent or damaged."""
+    with suppress(OSError):
+        for file in path.parent.glob(f"{path.name}.*"):
+            if file.suffix == f".{sha256_of(file)}":
+                return file
+    return None
 
 
 @contextmanager
@@ -36,4 +47,4 @@ def storing(path: Path) -> Iterator[IO[bytes]]:
         draft = Path(folder) / path.name
         with draft.open("wb") as file:
             yield file
-        draft.replace(path)
+        draft.replace(f"{path}.{sha256_of(draft)}")

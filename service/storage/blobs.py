@@ -19,7 +19,7 @@ from quant.api.errors import FewbitsError
 from service import trust
 from service.logs import log
 from service.settings import Settings
-from service.storage.folders import flush
+from service.storage.folders import flush, has_digest
 from service.storage.space import require_room
 
 
@@ -88,7 +88,7 @@ class S3Blobs:
 
     def fetch(self, blob: str, cache: Path) -> Path:
         copy = cache / blob
-        if not copy.exists():
+        if not has_digest(copy, blob.partition(".")[0]):  # absent, or damaged in the cache
             with _reaching_s3(), tempfile.TemporaryDirectory(dir=cache) as folder:
                 with Path(folder, blob).open("wb") as partial:
                     partial.writelines(self._store.get(blob).stream(4 << 20))

@@ -120,6 +120,8 @@ def test_s3_keeps_large_files_and_forgets_deleted_ones(s3, tmp_path, monkeypatch
     (tmp_path / "file").write_bytes(content)
     blobs.put("blob", tmp_path / "file")
     assert blobs.fetch("blob", tmp_path).read_bytes() == content
+    (tmp_path / "blob").write_bytes(b"damaged")
+    assert blobs.fetch("blob", tmp_path).read_bytes() == content
     blobs.delete("blob")
     (tmp_path / "blob").unlink()
     with pytest.raises(Exception, match="not in the store"):

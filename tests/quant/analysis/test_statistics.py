@@ -84,3 +84,15 @@ def test_a_job_that_measured_less_does_not_stand_in_for_one_that_needs_more(tmp_
     fresh = convert(tmp_path, model, scheme="w8a8", effort="balanced")
     convert(tmp_path, model, scheme="dynamic", **same)
     assert convert(tmp_path, model, scheme="w8a8", **same).content == fresh.content
+
+
+def test_a_damaged_cache_is_measured_again(tmp_path):
+    write_case(tmp_path)
+    cache = tmp_path / "cache"
+    first = quantize(tmp_path, Recipe(effort="fast"), cache_dir=str(cache))
+    (file,) = cache.iterdir()
+    whole = file.read_bytes()
+    for damaged in (b"", whole[:-9] + bytes(byte ^ 1 for byte in whole[-9:])):
+        file.write_bytes(damaged)
+        assert quantize(tmp_path, Recipe(effort="fast"), cache_dir=str(cache)) == first
+        assert file.read_bytes() == whole

@@ -115,3 +115,30 @@ def test_a_models_appended_archive_is_checked_as_the_model_is_read(tmp_path, mon
     monkeypatch.setattr(reader, "MAX_APPENDED_BYTES", 5)
     with pytest.raises(InputError, match="the limit"):
         reader.read(content)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_too_many_entries_are_refused_before_they_are_listed_or_written(
+    tmp_path, kind, monkeypatch
+):
+    monkeypatch.setattr(archives, "MANY_ENTRIES", 3)
+    files = {f"{'é' * 120}{number}": bytes(40 * number) for number in range(20)}
+    path = packed(tmp_path, kind, files)
+    if kind == "zip":  # its end record says that it has one entry
+        content = path.read_bytes()
+        path.write_bytes(content[:-14] + b"\1\0\1\0" + content[-10:])
+    with monkeypatch.context() as patch:
+        patch.setattr(archives, "MAX_ENTRIES", 19)
+        patch.setattr(zipfile, "ZipFile", None)
+        with pytest.raises(InputError, match="more than 19 files"):
+            unpacked(path)
+    assert len(list((tmp_path / "out").iterdir())) < 3
+    monkeypatch.setattr(archives, "MAX_ENTRIES", 20)
+    assert unpacked(path) == files
+
+
+def test_a_file_may_lie_as_many_folders_deep_as_the_limit_says(tmp_path):
+    files = {"a/" * archives.MAX_DEPTH + "file": b"1"}
+    assert unpacked(packed(tmp_path, "zip", files)) == files
+    with pytest.raises(InputError, match="folders deep"):
+        unpacked(packed(tmp_path, "zip", {"a/" * (archives.MAX_DEPTH + 1) + "file": b"1"}))
