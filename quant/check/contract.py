@@ -37,6 +37,10 @@ def violations(model: Model) -> list[Refusal]:
 def _faults(op: Op) -> Iterator[Fault]:
     quantized = [tensor for tensor in (*op.operands, *op.outputs) if tensor.grid]
     unsound = [fault for tensor in quantized for fault in _grid_faults(tensor)]
+    # Weights pass from a QUANTIZE to a DEQUANTIZE with their scales, which both kernels take.
+    if not (has_role(op, "conversion") and len(quantized) == 1):
+        live = [t for t in quantized if t.grid and t.grid.per_axis and not t.is_constant]
+        unsound += [(tensor, "an activation has a scale per channel") for tensor in live]
     yield from unsound
     if unsound or not quantized:
         return
@@ -68,8 +72,6 @@ def _grid_faults(tensor: Tensor) -> Iterator[Fault]:
         yield tensor, f"a zero point lies outside {grid.dtype}"
     if grid.dtype == "int16" and grid.zero_point.any():
         yield tensor, "int16 needs a zero point of 0"
-    if grid.per_axis and not tensor.is_constant:
-        yield tensor, "an activation has a scale per channel"
 
 
 def _scale_faults(op: Op, rule: IntegerKernel, real: list[Tensor]) -> Iterator[Fault]:

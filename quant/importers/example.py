@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 from quant.api.recipe import Recipe
 from quant.backends.litert.writer import write
@@ -26,8 +27,8 @@ def write_example(folder: Path) -> list[Path]:
     import tf_keras
 
     folder.mkdir(parents=True, exist_ok=True)
-    names = ("qat_model.h5", "model.tflite", "data.npz", "eval.npz")
-    qat_path, float_path, *data_paths = paths = [folder / name for name in names]
+    names = ("qat_model.h5", "model.tflite", "model.onnx", "data.npz", "eval.npz")
+    qat_path, float_path, onnx_path, *data_paths = paths = [folder / name for name in names]
     random = np.random.default_rng(0)
     tf_keras.utils.set_random_seed(0)
     layers = tf_keras.layers
@@ -46,6 +47,7 @@ def write_example(folder: Path) -> list[Path]:
     _save(network, qat_path)
     with float_path.open("wb") as file:
         write(load(qat_path, Recipe()).model, file)
+    onnx_path.write_bytes(_as_onnx(network.get_weights()))
 
     aware = tfmot.quantization.keras.quantize_model(network)
     _train(aware, random, 0.002)
@@ -54,6 +56,29 @@ def write_example(folder: Path) -> list[Path]:
         images, labels = _stripes(random, 200)
         np.savez(path, x=images, labels=labels)
     return paths
+
+
+def _as_onnx(weights: list[Array]) -> bytes:
+    """The same network with channels first, as PyTorch would export it."""
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["": 17], producer_name: "fewbits">
+        stripes (float[batch, 1, {_SIZE}, {_SIZE}] x) => (float[batch, {_CLASSES}] logits) {{
+            conv_sum = Conv<strides = [2, 2]>(x, w0, w1)
+            conv = Relu(conv_sum)
+            depthwise_sum = Conv<group = 16>(conv, w2, w3)
+            depthwise = Relu(depthwise_sum)
+            pointwise_sum = Conv(depthwise, w4, w5)
+            pointwise = Relu(pointwise_sum)
+            pool = GlobalAveragePool(pointwise)
+            flat = Flatten(pool)
+            logits = Gemm(flat, w6, w7)
+        }}
+    """)
+    axes = {0: (3, 2, 0, 1), 2: (2, 3, 0, 1), 4: (3, 2, 0, 1)}  # Keras ends filters with channels
+    for place, values in enumerate(weights):
+        moved = values.transpose(axes[place]) if place in axes else values
+        model.graph.initializer.append(onnx.numpy_helper.from_array(moved, f"w{place}"))
+    return bytes(model.SerializeToString())
 
 
 def _stripes(random: np.random.Generator, count: int) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ import tensorflow as tf
 from quant.backends.litert.reader import read
 from quant.backends.litert.runtime import Session
 from quant.backends.litert.writer import serialize
+from quant.check.contract import violations
 from quant.ir.dtypes import numpy_type
 from quant.ir.graph import Model, Signature, Tensor
 from quant.ir.grid import Grid
@@ -83,7 +84,9 @@ def test_pairs_and_folded_weights_from_the_converter_become_integer(tmp_path, pe
         x = fake_quant("Vars", 0, 3, 8, False)(tf.nn.relu(x))
         return fake_quant("Vars", -2, 3, 8, False)(tf.reshape(x, [-1, 8]) @ on_dense(dense))
 
-    report, path = quantize(saved(tmp_path, converted(network)))
+    source = saved(tmp_path, converted(network))
+    assert not violations(read(source.read_bytes()))
+    report, path = quantize(source)
     assert not float_ops(path)
     assert [node.status for node in report.fake_quants] == ["kept"] * len(report.fake_quants)
     assert sum(node.kind == "weight" for node in report.fake_quants) == 2
