@@ -16,7 +16,6 @@ from quant.api.report import Finding
 from quant.backends.litert.runtime import LARGE_MODEL_BYTES, default_kernels
 from quant.backends.registry import BACKENDS
 from quant.data.workload import Calls
-from quant.ir.edit import clone
 from quant.ir.graph import LayerKey, Model, Op, Tensor
 from quant.ir.grid import Array
 from quant.ir.precision import FLOAT32, Precision
@@ -25,7 +24,10 @@ from quant.methods.clip.ranges import input_lattices, range_chooser
 from quant.methods.equalize import EQUALIZATION
 from quant.methods.equalize.dominant import even_out
 from quant.methods.equalize.solver import equalize
-from quant.methods.gptq.refit import can_refit, refit
+from quant.methods.gptq.effort import effort_of
+from quant.methods.gptq.installing import install
+from quant.methods.gptq.refit import Refit
+from quant.methods.gptq.selection import GPTQ
 from quant.methods.method import Objection, skipped
 from quant.ops.registry import definition
 from quant.ops.roles import (
@@ -33,7 +35,6 @@ from quant.ops.roles import (
     has_trained_grids,
     real_operands,
     real_results,
-    shared_filters,
 )
 from quant.passes.legalize import Legalizer
 from quant.passes.recognize import recognize
@@ -42,7 +43,7 @@ from quant.plan.planner import make_plan
 from quant.plan.precision import choose_precisions, requested_precisions
 from quant.system.stages import Stages
 
-METHODS = (EQUALIZATION,)
+METHODS = (EQUALIZATION, GPTQ)
 
 
 @dataclass
@@ -180,26 +181,10 @@ class Quantizer:
 
     def refitted(self, draft: Candidate) -> Candidate:
         """The same ranges, with filters and biases fitted to them."""
-        model = clone(draft.model)
-        pairs = zip(draft.model.ops(), model.ops(), strict=True)
-        plan = replace(
-            draft.plan, steps={new: replace(draft.plan.steps[old]) for old, new in pairs}
-        )
-        shared, profiles = shared_filters(model), draft.calibration.scaled_profiles(draft.factors)
-        for entry in model.entries():
-            if entry.key in self.fit and can_refit(entry.subgraph):
-                samples = self.fit[entry.key].spread(self.base.budget.refit_samples(entry.subgraph))
-                with self.stages("improve") as progress:
-                    refit(
-                        entry.subgraph,
-                        plan,
-                        samples,
-                        profiles,
-                        shared,
-                        self.base.budget,
-                        self.threads,
-                        progress,
-                    )
+        effort, profiles = effort_of(self.recipe), draft.calibration.scaled_profiles(draft.factors)
+        with self.stages("improve") as progress:
+            refit = Refit(draft.model, draft.plan, profiles, effort, self.threads)
+            model, plan = install(draft.model, draft.plan, refit.fits(self.fit, progress))
         return replace(draft, model=model, plan=plan, refitted=True)
 
     def skipped_methods(self, candidate: Candidate) -> list[Finding]:

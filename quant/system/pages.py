@@ -6,6 +6,9 @@ import mmap
 import weakref
 from pathlib import Path
 
+_MAX_VALUES_HELD = 4 << 20
+
+_values_held = 0
 _mapped_files: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
@@ -17,7 +20,10 @@ def map_file(path: Path) -> mmap.mmap:
 
 
 def release_pages(values_read: int) -> None:
-    """After reading many weights, hand back their memory. They page in again when needed."""
-    if values_read >= 1 << 20:
+    """Once many weights have been read, hand back their memory. They page in again when needed."""
+    global _values_held
+    _values_held += values_read
+    if _values_held >= _MAX_VALUES_HELD:
+        _values_held = 0
         for mapped in list(_mapped_files):
             mapped.madvise(mmap.MADV_DONTNEED)

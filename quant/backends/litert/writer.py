@@ -159,8 +159,7 @@ class _Writer:
         for tensor in tensors:  # the list grows by the scale tensors of blockwise grids
             tables.append(self._tensor(tensor, _quantization(tensor.grid, len(tensors))))
             if tensor.grid and tensor.grid.block:
-                scales = Tensor.constant(f"{tensor.name}/scales", tensor.grid.scale, "float16")
-                tensors.append(scales)
+                tensors.append(_block_scales(tensor, tensor.grid))
         return generated.SubGraphT(
             tensors=tables,
             inputs=_vector([indices[tensor] for tensor in subgraph.inputs]),
@@ -218,6 +217,12 @@ class _Writer:
             signature.key,
             signature.subgraph,
         )
+
+
+def _block_scales(codes: Tensor, grid: Grid) -> Tensor:
+    """Tensors that share their codes share these too: they are a ninth of a 4-bit file."""
+    scales = codes.derived(grid.key, lambda _: grid.scale.astype(np.float16))
+    return Tensor(f"{codes.name}/scales", scales.shape, "float16", scales.weight)
 
 
 def _quantization(grid: Grid | None, scales_index: int) -> Any:

@@ -1,158 +1,230 @@
-"""Fits one filter and its bias, so that on its quantized input it gives the float result."""
+"""Fits a layer's filters and biases, so that on its quantized input it gives the float result."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
-from quant.analysis.budget import Budget
-from quant.ir.graph import Op, Tensor
+from quant.ir.graph import Op
 from quant.ir.grid import Array, Grid
-from quant.ir.window import Window
-from quant.methods.gptq.rounding import damped, gptq_round, scale_choices
-from quant.ops.roles import MAX_RESCALE, filter_layout
+from quant.methods.gptq.effort import Effort
+from quant.methods.gptq.hessian import Moments, Rows, regress
+from quant.methods.gptq.layers import Layer, Parts
+from quant.methods.gptq.rounding import Factor, ScaleChoices, gptq, scale_fractions
+from quant.methods.gptq.smoothing import Smoothing, can_smooth, choose_smoothing
+from quant.ops.roles import MAX_RESCALE
 from quant.plan import Step
-from quant.plan.weights import bias_grid, covering_scale, least_scales
+from quant.plan.weights import block_scales, covering_scale, least_scales
+from quant.system.pages import release_pages
+from quant.system.parallel import ordered_map
 
-_WILD = 16  # times the median squared error
+_CHUNK_ROWS, _CHUNK_VALUES = 2048, 3 << 20  # added to the Hessian at a time: whichever is more
+_SLAB_WIDTH = 12_288  # rows times choices that are rounded at a time, to stay in the cache
+_TABLE_ROWS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A filter's codes on their grid, and what its op needs besides."""
+
+    codes: Array
+    grid: Grid
+    shift: Array | None = None  # to add to the bias
+    smoothing: Smoothing | None = None
 
 
 @dataclass(frozen=True)
-class Layer:
-    """A filter to fit, and the output positions, over all samples, at which it is looked at."""
+class Inputs:
+    """A layer's input in the float model and in the quantized one, and its skip's error."""
 
-    op: Op
-    place: int
-    positions: Array
-
-    @property
-    def layout(self) -> str | None:
-        return filter_layout(self.op)
-
-    @property
-    def groups(self) -> int:
-        source, weights = self.op.input(0), self.op.input(1)
-        if self.layout == "dense":
-            return 1
-        return source.shape[3] // (1 if self.layout == "depthwise" else weights.shape[3])
-
-    def matrix(self, weights: Array) -> Array:
-        """The filter as [groups, rows, columns]."""
-        if self.layout == "depthwise":
-            weights = np.moveaxis(weights, 3, 0)
-        return weights.reshape(self.groups, len(weights) // self.groups, -1)
-
-    def filter(self, matrix: Array) -> Array:
-        shape = self.op.input(1).shape
-        if self.layout == "depthwise":
-            matrix = matrix.reshape(shape[3], -1).T
-        return np.ascontiguousarray(matrix.reshape(shape))
-
-    def patches(self, values: Array, grid: Grid | None) -> Array:
-        """What the filter reads, as [groups, positions, columns]."""
-        if self.layout == "dense":
-            rows = values.reshape(-1, self.op.input(1).shape[1])[self.positions]
-            return (grid.decode(rows) if grid else rows)[None]
-        window = Window.of(self.op, values.shape, self.op.output.shape)
-        places, outside = window.sources(self.positions)
-        taps = values.reshape(-1, values.shape[-1]).take(places, axis=0)
-        taps[outside] = grid.zero if grid else 0
-        taps = taps.reshape(*places.shape, self.groups, -1).transpose(2, 0, 1, 3)
-        patches = np.ascontiguousarray(taps).reshape(self.groups, len(places), -1)
-        return grid.decode(patches) if grid else patches
+    exact: Array
+    seen: Array
+    lost: Array | None = None
 
 
-def fit_layer(layer: Layer, step: Step, exact: Array, seen: Array, budget: Budget) -> None:
-    """Replace the filter and the bias. `exact` and `seen` are its float and quantized inputs."""
-    op = layer.op
-    weights, bias = layer.matrix(op.input(1).values), op.optional_input(2)
-    missing = (exact - seen) @ weights.mT  # what the float filter loses on the quantized input
-    if not np.isfinite(missing).all():
-        return
-    trust = _trust(missing)
-    shares = (trust / trust.sum())[None]
-    mean, mean_missing = shares @ seen, shares @ missing
-    root = np.sqrt(trust)[:, None]
-    centred = (seen - mean) * root
-    if (parts := _parts(seen.shape[2], budget)) == 1:
-        aim, covariance = _regress(weights, centred, (missing - mean_missing) * root)
-    else:
-        aim, centred = weights, _split(centred, parts)
-        covariance = damped(centred.mT @ centred, seen.shape[1])
-    grid, fitted = _round(layer, step, aim, covariance, budget)
-    shift = mean_missing + mean @ (weights - layer.matrix(fitted)).mT
-    values = shift.reshape(-1) + (bias.values if bias else 0)
-    name = bias.name if bias else f"{op.name}/bias"
-    op.inputs = [op.input(0), op.input(1).with_values(fitted), Tensor.constant(name, values)]
-    source = step.inputs[0]
-    if source is not None:
-        floor = least_scales(grid, values, source, step.output)
-        grid = replace(grid, scale=np.maximum(grid.scale, floor).astype(np.float32))
-    step.inputs = [source, grid, source and bias_grid(source, grid)]
+def fit_layer(
+    layer: Layer, steps: list[Step], inputs: Inputs, effort: Effort, threads: int
+) -> list[Fitted] | None:
+    """One for each op, or None if the input has values that are not finite."""
+    fit = _Fit(layer, steps, inputs, effort, threads)
+    return fit.filters() if fit.measure() else None
 
 
-def _parts(columns: int, budget: Budget) -> int:
-    """Work grows with the cube of the columns, so a wide filter is rounded in separate parts."""
-    least = -(-columns // budget.joint_columns)
-    return next(parts for parts in range(least, columns + 1) if columns % parts == 0)
+def fit_table(table: Array, grid: Grid, effort: Effort, threads: int) -> Fitted:
+    """Nothing multiplies a table's rows, so all that is left is the search for scales."""
+    rows, columns = table.shape
+    block = grid.block or columns
+    fractions = scale_fractions(grid.num_bits, effort.block_choices, block)[:, None, None]
+
+    def slab(start: int) -> tuple[Array, Array]:
+        values = table[start : start + _TABLE_ROWS].reshape(-1, block)
+        tried = covering_scale(values, 0, grid.low, grid.high)[:, None] * fractions
+        tried = block_scales(tried) if grid.block else tried
+        misses = (values - np.rint(values / s).clip(grid.low, grid.high) * s for s in tried)
+        best = np.argmin([np.einsum("rc,rc->r", miss, miss) for miss in misses], axis=0)
+        scales = tried[best, np.arange(len(best))]
+        return np.rint(values / scales).clip(grid.low, grid.high).astype(np.int8), scales
+
+    codes, scales = zip(*ordered_map(slab, range(0, rows, _TABLE_ROWS), threads), strict=True)
+    release_pages(table.size)
+    scale = np.concatenate(scales).reshape(grid.scale.shape).astype(np.float32)
+    return Fitted(np.concatenate(codes).reshape(table.shape), replace(grid, scale=scale))
 
 
-def _split(matrix: Array, parts: int) -> Array:
-    """Deal the columns out in turn, which keeps a channel's taps together."""
-    dealt = np.moveaxis(matrix.reshape(*matrix.shape[:2], -1, parts), 3, 1)
-    return np.ascontiguousarray(dealt).reshape(len(matrix) * parts, matrix.shape[1], -1)
+class _Fit:
+    def __init__(
+        self, layer: Layer, steps: list[Step], inputs: Inputs, effort: Effort, threads: int
+    ) -> None:
+        self.layer, self.steps, self.inputs = layer, steps, inputs
+        self.effort, self.threads = effort, threads
+        self.matrices = [layer.matrix(op) for op in layer.ops]
+        _, rows, columns = inputs.seen.shape
+        self.block = max(step.input(1).block for step in steps)
+        self.parts = Parts(columns, effort.parts(columns, rows), self.block or 1)
+        # Errors are taken after the filter or before it, wherever they are fewer.
+        narrow = len(steps) == 1 and 2 * self.matrices[0].shape[1] * self.parts.count <= columns
+        self.projects = narrow or inputs.lost is not None
+        energy = sum(np.einsum("grc,grc->gc", m, m) for m in self.matrices)
+        self.norms = self.parts.split(np.sqrt(energy)[:, None]) + np.float32(1e-20)
+
+    def _rows(self, picked: slice) -> Rows:
+        exact, seen, lost = self.inputs.exact, self.inputs.seen[:, picked], self.inputs.lost
+        errors = self.parts.split(exact[:, picked] - seen)
+        if self.projects:
+            errors = errors @ self.parts.split(self.matrices[0]).mT
+        else:
+            errors *= self.norms
+        if lost is not None:
+            errors += lost[:, picked] / self.parts.count
+        return Rows.of(self.parts.split(seen), errors)
+
+    def measure(self) -> bool:
+        groups, count, columns = self.inputs.seen.shape
+        most = max(_CHUNK_ROWS, _CHUNK_VALUES // (groups * columns))
+        split = count - min(count // 4, most)
+        edges = np.linspace(0, split, -(-split // most) + 1, dtype=int)
+        chunks = map(slice, edges[:-1], edges[1:])
+        with np.errstate(all="ignore"):
+            found = ordered_map(lambda c: Moments.of(self._rows(c)), chunks, self.threads)
+            moments = reduce(Moments.add, found)
+            unseen = self._rows(slice(min(split, count - 1), count))
+        if not all(
+            np.isfinite(a).all() for a in (moments.covariance, moments.cross, unseen.errors)
+        ):
+            return False
+        # A float layer with no bias gets one only if its input is mostly a constant.
+        self.centred = (
+            not self.layer.is_dense
+            or self.steps[0].precision.is_integer
+            or any(op.optional_input(2) for op in self.layer.ops)
+            or moments.is_mostly_constant
+        )
+        # A table has to stay near its values, whatever would suit the product.
+        self.change = None if self.layer.looked_up else regress(moments, unseen, self.centred)
+        self.moments, self.sampled = moments.add(Moments.of(unseen)), unseen
+        return True
+
+    def filters(self) -> list[Fitted]:
+        hessian = self.moments.hessian(self.centred)
+        if self.layer.looked_up:
+            # A relative error in a token's row costs about as much as that error in a logit.
+            places = np.arange(hessian.shape[1])
+            hessian[:, places, places] += self.matrices[0].shape[1] / np.square(self.norms).sum()
+        factor = Factor.of(hessian, self.block)
+        del hessian
+        smoothing = None
+        if can_smooth(self.layer, self.steps):
+            filters = list(zip(self.matrices, self.steps, strict=True))
+            smoothing = choose_smoothing(
+                filters, self.moments, self.sampled, factor, self.parts, self.layer.has_gain
+            )
+        if smoothing:
+            factor = factor.divided(
+                self.parts.split(smoothing.divisors[None, None])[:, 0].clip(1e-9)
+            )
+        triples = zip(self.layer.ops, self.steps, self.matrices, strict=True)
+        return [self._filter(*triple, factor, smoothing) for triple in triples]
+
+    def _filter(
+        self, op: Op, step: Step, matrix: Array, factor: Factor, smoothing: Smoothing | None
+    ) -> Fitted:
+        grid, parts, (groups, rows, columns) = step.input(1), self.parts, matrix.shape
+        factor = replace(factor, block=grid.block or len(factor.order))
+        count = self.effort.scale_choices(grid, groups * rows, columns, step.precision)
+        height = max(_SLAB_WIDTH // count, 1) if grid.per_axis else rows
+        height = -(-rows // -(-rows // height))
+        codes = np.empty(matrix.shape, np.int8)
+        mean = read = parts.join(self.moments.mean)
+        if smoothing:
+            read = smoothing.applied(mean)
+
+        def slab(start: int) -> tuple[Array, Array]:
+            picked = slice(start, start + height)
+            weights = matrix[:, picked]
+            aim, missing = self._aim(weights, picked)
+            aim = aim * smoothing.divisors if smoothing else aim
+            choices = (
+                _in_blocks(grid, count)
+                if grid.block
+                else _in_rows(op, step, aim, picked, count, parts)
+            )
+            limits, tied = (grid.low, grid.high), 1 if grid.block else parts.count
+            found, scales = gptq(
+                parts.split(aim), factor, choices, limits, tied, self.effort.sweeps
+            )
+            codes[:, picked] = found = parts.join(found)
+            scales = parts.join(scales, grid.block) if grid.block else scales[:: parts.count]
+            fitted = found * np.repeat(scales, columns // scales.shape[2], axis=2)
+            return scales, (missing + mean @ weights.mT - read @ fitted.mT).mT
+
+        slabs = zip(*ordered_map(slab, range(0, rows, height), self.threads), strict=True)
+        scales, shift = (np.concatenate(pieces, axis=1).ravel() for pieces in slabs)
+        release_pages(matrix.size)
+        grid = replace(grid, scale=scales[: grid.scale.size].reshape(grid.scale.shape))
+        return Fitted(
+            self.layer.filter(op, codes), grid, shift if self.centred else None, smoothing
+        )
+
+    def _aim(self, weights: Array, picked: slice) -> tuple[Array, Array]:
+        """The rows that best give the float result, and the mean of what the float ones miss."""
+        parts, change, missing = self.parts, self.change, self.moments.mean_error
+        if self.projects:
+            change, missing = (
+                change if change is None else change[..., picked],
+                missing[..., picked],
+            )
+        else:
+            back = (parts.split(weights) / self.norms).mT
+            change, missing = change if change is None else change @ back, missing @ back
+        return weights if change is None else weights + parts.join(change.mT), parts.total(missing)
 
 
-def _trust(missing: Array) -> Array:
-    """A weight per position. A few wild ones, such as clipped tokens, must not steer the fit."""
-    sizes = np.einsum("grc,grc->r", missing, missing)
-    return np.asarray(1 / np.maximum(sizes / (_WILD * np.median(sizes) + 1e-30), 1), np.float32)
+def _in_blocks(grid: Grid, count: int) -> ScaleChoices:
+    """A block's scales are chosen when its turn comes, for what the errors so far ask of it."""
+    fractions = scale_fractions(grid.num_bits, count, grid.block)[:, None]
+
+    def choices(aims: Array) -> Array:
+        covering = np.maximum(aims.max(axis=1) / grid.high, aims.min(axis=1) / grid.low)
+        return block_scales(covering[:, None] * fractions)
+
+    return choices
 
 
-def _regress(weights: Array, seen: Array, missing: Array) -> tuple[Array, Array]:
-    """The filter that best predicts the float result, trusted as far as unseen rows bear it out."""
-    rows = seen.shape[1]
-    split = rows - rows // 4
-    first, rest = seen[:, :split], seen[:, split:]
-    covariance = first.mT @ first
-    if rows >= 16:
-        change = np.linalg.solve(damped(covariance, split // 4), first.mT @ missing[:, :split])
-        change = change.astype(np.float32)
-        predicted = rest @ change
-        # Rows of one sample are alike, so the standard error is taken over runs of rows.
-        agreement = np.einsum("grc,grc->r", predicted, missing[:, split:])
-        runs = np.array([run.sum() for run in np.array_split(agreement, min(8, len(agreement)))])
-        assured, size = runs.sum() - runs.std() * len(runs) ** 0.5, np.vdot(predicted, predicted)
-        if assured > 0 and size > 0:
-            weights = weights + np.float32(min(assured / size, 1.5)) * change.mT
-    covariance += rest.mT @ rest
-    return weights, damped(covariance, rows)
-
-
-def _round(
-    layer: Layer, step: Step, aim: Array, covariance: Array, budget: Budget
-) -> tuple[Grid, Array]:
-    grid = step.input(1)
-    groups, rows, columns = aim.shape
-    scale = covering_scale(
-        aim.reshape(-1, columns), 0 if grid.per_axis else None, grid.low, grid.high
-    )
-    parts = len(covariance) // groups
-    choices = budget.scale_choices(groups * rows, columns) if parts == 1 else 1
-    count = choices if grid.per_axis else 0
-    fractions = scale_choices(grid.num_bits, count) if count else np.ones(1, np.float32)
-    scales = scale[:, None] * fractions
+def _in_rows(
+    op: Op, step: Step, aim: Array, picked: slice, count: int, parts: Parts
+) -> ScaleChoices:
+    """A scale for each row or one for all, within what an integer kernel can take."""
+    grid, (groups, rows, columns) = step.input(1), aim.shape
+    axis = 0 if grid.per_axis else None
+    covering = covering_scale(aim.reshape(-1, columns), axis, grid.low, grid.high)
+    fractions = scale_fractions(grid.num_bits, count, 1 << 30) if grid.per_axis else np.ones(1)
+    scales = np.broadcast_to(covering, groups * rows).reshape(groups, 1, rows) * fractions[:, None]
     if step.inputs[0] is not None:
-        bias = layer.op.optional_input(2)
+        bias = op.optional_input(2)
         floor = least_scales(grid, bias.values * 1.01 if bias else None, step.input(0), step.output)
-        ceiling = (MAX_RESCALE - 1) * step.output.step / step.input(0).step
-        scales = np.clip(scales, floor[:, None], ceiling)
-    scales = np.broadcast_to(scales.astype(np.float32), (groups * rows, len(fractions)))
-    scales = np.repeat(scales.reshape(groups, rows, -1), parts, axis=0)
-    codes, best = gptq_round(
-        _split(aim, parts), covariance, scales, grid.low, grid.high, budget.sweeps
-    )
-    codes, best = np.moveaxis(codes.reshape(groups, parts, rows, -1), 1, 3), best[::parts]
-    grid = replace(grid, scale=best.reshape(-1)[: grid.scale.size].copy())
-    return grid, layer.filter(codes.reshape(aim.shape) * best[:, :, None])
+        floor = floor.reshape(groups, 1, -1)[..., picked] if floor.size > 1 else floor
+        scales = np.clip(scales, floor, (MAX_RESCALE - 1) * step.output.step / step.input(0).step)
+    tried = np.repeat(scales.astype(np.float32), parts.count, axis=0)
+    return lambda aims: tried

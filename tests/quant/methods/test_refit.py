@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from quant.methods.gptq.rounding import damped, gptq_round
+from quant.ir.options import FullyConnected
 from testkit.builder import Builder, small_classifier
 from testkit.jobs import convert, normal_data
 from testkit.networks import (
@@ -11,23 +11,7 @@ from testkit.networks import (
     deep_dense_net,
     random_conv_net,
 )
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_feedback_beats_nearest_rounding_and_sweeps_never_hurt(seed):
-    random = np.random.default_rng(seed)
-    inputs = random.normal(size=(2, 500, 8)) @ random.normal(size=(8, 70))
-    covariance = damped(inputs.mT @ inputs, 500)
-    weights = random.normal(size=(2, 5, 70)).astype(np.float32)
-    scales = abs(weights).max(axis=2, keepdims=True) / 7
-
-    def loss(codes):
-        assert abs(codes).max() <= 7
-        errors = weights - codes * scales
-        return np.sum(errors @ covariance * errors)
-
-    fed, swept = (gptq_round(weights, covariance, scales, -7, 7, n)[0] for n in (0, 2))
-    assert loss(swept) <= loss(fed) < loss(np.rint(weights / scales)) / 3
+from testkit.transformers import Transformer, token_rows
 
 
 @pytest.mark.parametrize(
@@ -81,3 +65,48 @@ def test_a_filter_too_wide_to_round_jointly_still_gains(tmp_path):
     plain = convert(tmp_path, model, data, scheme="w4a8", effort="fast")
     fitted = convert(tmp_path, model, data, scheme="w4a8", effort="balanced")
     assert fitted.sqnr_db(unseen) > plain.sqnr_db(unseen) + 5
+
+
+BLOCKS = {"num_bits": 4, "block_size": 32, "narrow_range": False}
+
+
+def lopsided(count, seed, length=12):
+    """Rows that are alike, with a large channel and a large mean."""
+    mixing, random = np.random.default_rng(9).normal(size=(12, 96)), np.random.default_rng(seed)
+    rows = random.normal(size=(count, 1, length, 12)) @ mixing
+    rows += 0.5 * random.normal(size=rows.shape)
+    rows[..., 5] *= 40
+    rows[..., 7] += 3000
+    return {"x": rows.astype(np.float32)}
+
+
+@pytest.mark.parametrize("weights", [BLOCKS, {}], ids=["blocks", "8 bits"])
+@pytest.mark.parametrize("length", [12, -1])
+def test_a_dynamic_layer_gains_from_a_smoothed_input_of_any_length(tmp_path, weights, length):
+    net = Builder()
+    matrix = net.weights(256, 96).values * np.where(np.isin(np.arange(96), [5, 7]), 0.002, 1)
+    x, options = net.input([1, length, 96]), FullyConnected(keep_num_dims=True)
+    model = net.model(
+        net.op("FULLY_CONNECTED", [x, net.constant(matrix)], (1, length, 256), options)
+    )
+    plain, fitted = (
+        convert(tmp_path, model, lopsided(40, 0), scheme="dynamic", weights=weights, effort=effort)
+        for effort in ("fast", "balanced")
+    )
+    unseen = lopsided(8, 1, 20 if length < 0 else length)
+    assert fitted.sqnr_db(unseen) > plain.sqnr_db(unseen) + 12
+    assert "method_skipped" not in fitted.findings
+
+
+def test_a_tied_table_is_fitted_and_stored_once_and_norms_take_the_smoothing(tmp_path):
+    model = Transformer(hidden=256, vocabulary=320).plain()
+    data, unseen = ({"tokens": token_rows(seed=seed)[:, None]} for seed in (0, 1))
+    plain, fitted = (
+        convert(tmp_path, model, data, scheme="dynamic", weights=BLOCKS, effort=effort)
+        for effort in ("fast", "balanced")
+    )
+    assert fitted.sqnr_db(unseen) > plain.sqnr_db(unseen) + 4
+    assert len(fitted.content) < 1.04 * len(plain.content)
+    assert len(fitted.ops("MUL")) <= len(plain.ops("MUL")) + 1  # which undoes it for the lookup
+    scales = fitted.ops("FULLY_CONNECTED")[-1].input(1).grid.scale.astype(np.float16)
+    assert fitted.content.count(scales.tobytes()) == 1
