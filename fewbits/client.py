@@ -69,6 +69,7 @@ class Client:
         recipe: RecipeLike = None,
         progress: Progress | None = None,
         name: str | None = None,
+        pictures: bool = False,
         **fields: Unpack[RecipeKeywords],
     ) -> Result:
         """`fewbits.quantize` on the service: upload, submit, wait and download."""
@@ -81,7 +82,7 @@ class Client:
         self._fetch(self.wait(job, progress=progress), content)
         if output:
             write({output: [content.getvalue()]})
-        return Result(content.getvalue(), self.report(job))
+        return Result(content.getvalue(), self.report(job, pictures=pictures))
 
     def start(
         self,
@@ -221,9 +222,10 @@ class Client:
         """Give a job a name, or take it away."""
         return self._transport.document(Job, "PATCH", _path(job), json={"name": name})
 
-    def report(self, job: Job | str) -> Report:
-        """The report of a job that has succeeded."""
-        return self._transport.document(Report, "GET", f"{_path(job)}/report")
+    def report(self, job: Job | str, *, pictures: bool = False) -> Report:
+        """The report of a job that has succeeded. Its `pictures` show samples of the data."""
+        query = {"pictures": pictures}
+        return self._transport.document(Report, "GET", f"{_path(job)}/report", params=query)
 
     def download(self, job: Job | str, output: PathLike) -> None:
         """Write the job's .tflite, whole and checked against its SHA-256, or not at all."""

@@ -40,6 +40,11 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
         const=STANDARD_OUTPUT,
         help="print the report as JSON, and the summary to standard error; so does --report -",
     )
+    flag(
+        "--pictures",
+        action="store_true",
+        help="put the samples that changed most in the report, which then shows your data",
+    )
     flag("--c-array", type=Path, metavar="OUT.cc", help="write the model as C++ too, with OUT.h")
 
 

@@ -28,6 +28,7 @@ def quantize(
     recipe: RecipeLike = None,
     progress: Progress | None = None,
     threads: int | None = None,
+    pictures: bool = False,
     **fields: Unpack[RecipeKeywords],
 ) -> Result:
     """Make a checked .tflite file, and write it to `output` if that is given.
@@ -36,6 +37,7 @@ def quantize(
     `eval_data` are each a path, an array, a dict of arrays, or an iterable of samples or batches,
     with or without labels. `recipe` is a dict or the path of a JSON file, and other keywords
     override its fields. `progress` is called with a stage's name and the finished fraction.
+    With `pictures`, the report shows the samples that changed most.
 
     Raises InputError when the model, the data or the recipe is at fault, else FewbitsError.
     """
@@ -50,6 +52,7 @@ def quantize(
             eval_data=str(evaluation) if evaluation else None,
             output=os.fspath(output or stage.folder / "result.tflite"),
             threads=threads,
+            pictures=pictures,
         )
         report = run(request, child=child, progress=progress)
         return Result(Path(request.output).read_bytes(), report)

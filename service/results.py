@@ -68,13 +68,16 @@ def read_artifact(database: Database, job_id: str, artifact: Artifact) -> Iterat
             return
 
 
-def read_report(database: Database, job_id: str, with_tensors: bool = True) -> bytes:
+def read_report(
+    database: Database, job_id: str, with_tensors: bool = True, with_pictures: bool = False
+) -> bytes:
     # The tensors go first: if the job is deleted meanwhile, reading the rest then says so.
     with database.read() as session:
         tensors = read_statistics(session, job_id) if with_tensors else []
     brief = b"".join(read_artifact(database, job_id, "report"))
     fields = msgspec.json.decode(brief, type=dict[str, msgspec.Raw])
-    return msgspec.json.encode({**fields, "tensors": tensors})
+    left_out: dict[str, list[object]] = {} if with_pictures else {"pictures": []}
+    return msgspec.json.encode({**fields, "tensors": tensors, **left_out})
 
 
 def find_statistics(session: Session, job_id: str, name: str | None, kind: str | None) -> list[int]:

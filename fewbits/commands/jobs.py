@@ -89,7 +89,8 @@ def _download(client: Client, args: argparse.Namespace) -> int:
     with progress_bar(args.quiet) as progress:
         job = client.wait(args.job, progress=progress)
     client.download(job, args.output)
-    return exports.finish(args, client.report(job), job.name or job.model_name, job)
+    report = client.report(job, pictures=args.pictures)
+    return exports.finish(args, report, job.name or job.model_name, job)
 
 
 def _row(job: Job) -> tuple[str, ...]:

@@ -70,6 +70,7 @@ def _on_this_machine(args: argparse.Namespace) -> Report:
             eval_data=args.eval_data,
             output=args.output,
             threads=checked_threads(args.threads),
+            pictures=args.pictures,
         )
         return run(request, child=child, progress=progress)
 
@@ -86,7 +87,7 @@ def _on_service(args: argparse.Namespace) -> tuple[Report, Job]:
             warn("", f"The job {job.id} goes on. `fewbits jobs` can cancel or download it.")
             raise
         client.download(job, args.output)
-        return client.report(job), job
+        return client.report(job, pictures=args.pictures), job
 
 
 def _checked_recipe(args: argparse.Namespace) -> dict[str, Any]:

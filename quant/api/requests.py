@@ -25,6 +25,7 @@ class Quantize(msgspec.Struct, tag=True, kw_only=True):
     recipe: Recipe = Recipe()
     cache_dir: str | None = None  # imports and statistics kept between jobs; safe to empty
     threads: int | None = None
+    pictures: bool = False  # of the samples that changed most
 
 
 class Compare(msgspec.Struct, tag=True, kw_only=True):

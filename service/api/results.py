@@ -38,6 +38,7 @@ def _succeeded(id: str, stack: TheStack, project: Project) -> JobRow:
 
 
 Succeeded = Annotated[JobRow, Depends(_succeeded)]
+Pictures = Annotated[bool, Query(description="Add the pictures, which show samples of the data.")]
 
 
 def _saved_as(job: JobRow, suffix: str, shown: str = "attachment") -> dict[str, str]:
@@ -77,14 +78,16 @@ def get_report(
     job: Succeeded,
     stack: TheStack,
     tensors: Annotated[bool, Query(description="`false` leaves `tensors` empty.")] = True,
+    pictures: Pictures = False,
 ) -> Response:
-    report = results.read_report(stack.database, job.id, tensors)
+    report = results.read_report(stack.database, job.id, tensors, pictures)
     return Response(report, 200, _saved_as(job, ".json", "inline"), "application/json")
 
 
 @router.get("/report.html", **operation("Get the report as one HTML file", "text/html", *PROBLEMS))
-def get_html_report(job: Succeeded, stack: TheStack) -> Response:
-    report = msgspec.json.decode(results.read_report(stack.database, job.id), type=Report)
+def get_html_report(job: Succeeded, stack: TheStack, pictures: Pictures = False) -> Response:
+    stored = results.read_report(stack.database, job.id, with_pictures=pictures)
+    report = msgspec.json.decode(stored, type=Report)
     made_at = jobs.present(job).finished_at
     assert made_at and job.sha256
     origin = Origin(job_id=job.id, made_at=made_at, sha256=job.sha256)
