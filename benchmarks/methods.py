@@ -14,7 +14,8 @@ from benchmarks.peers import THREADS
 from benchmarks.tables import print_table
 from quant.api.recipe import Recipe
 from quant.data.workload import open_workload
-from quant.evaluate.measure import Reference
+from quant.evaluate.reference import Reference
+from quant.evaluate.survey import survey
 from quant.importers import load
 from quant.passes.canonicalize import canonicalize
 from quant.pipeline import HELD_SHARE
@@ -30,12 +31,14 @@ def sqnr_by_step(case: Case, recipe: Recipe, samples: int) -> list[float]:
     model = canonicalize(source, recipe, True)[0]
     workload = open_workload(model, recipe, str(case.calibration), str(case.eval), HELD_SHARE)
     calls = {key: subset.spread(samples) for key, subset in workload.check.items()}
-    quantizer = Quantizer(model, recipe, workload.fit, THREADS, Stages(lambda *_: None))
-    plain = quantizer.plain(recipe)
-    equalized = quantizer.balanced(plain)
-    steps = plain, quantizer.balanced(plain, False), equalized, quantizer.refitted(equalized)
-    with Reference(source, THREADS) as reference, Attempts(quantizer, reference, workload) as runs:
-        return [runs.measure(runs.write(step), calls).sqnr_db for step in steps]
+    with Reference(source, THREADS) as reference:
+        workload, stages = survey(reference, model, workload, recipe), Stages(lambda *_: None)
+        quantizer = Quantizer(model, recipe, workload.fit, reference.tasks, THREADS, stages)
+        plain = quantizer.plain(recipe)
+        equalized = quantizer.balanced(plain)
+        steps = plain, quantizer.balanced(plain, False), equalized, quantizer.refitted(equalized)
+        with Attempts(quantizer, reference, workload) as runs:
+            return [runs.measure(runs.write(step), calls).sqnr_db for step in steps]
 
 
 def main() -> None:

@@ -17,11 +17,13 @@ from quant.backends.litert.reader import read_file
 from quant.backends.litert.runtime import RunError
 from quant.backends.registry import BACKENDS
 from quant.check.contract import violations
-from quant.data.workload import Calls, open_workload
+from quant.data.workload import open_workload
 from quant.evaluate.diagnosis import diagnose
 from quant.evaluate.diagnosis.causes import mask_constants
 from quant.evaluate.diagnosis.foreign import as_planned, saturated_biases
-from quant.evaluate.measure import Measurement, Reference
+from quant.evaluate.measure import Measurement
+from quant.evaluate.reference import Reference
+from quant.evaluate.survey import survey
 from quant.evaluate.verdict import comparison, ports
 from quant.importers import load
 from quant.importers.formats import identify
@@ -109,6 +111,7 @@ def compare(request: Compare, progress: Progress) -> Comparison:
         workload = open_workload(sized, request.recipe, None, request.data, 0)
     threads = request.threads or available_cores()
     with stages("compare"), Reference(source.model, threads) as reference:
+        workload = survey(reference, sized, workload, request.recipe)
         try:
             measurement = reference.measure(path, quantized, workload.check)
         except RunError as error:
@@ -116,22 +119,27 @@ def compare(request: Compare, progress: Progress) -> Comparison:
                 "model_does_not_run", f"LiteRT cannot run the quantized model: {error}"
             ) from None
     with stages("report"):
-        layers, findings = _diagnosis(quantized, measurement, workload.check, threads)
+        layers, findings = _diagnosis(quantized, measurement, reference, threads)
     size = Size(source_bytes=source.tflite_bytes, bytes=path.stat().st_size)
     findings += _broken_contract(quantized) + saturated_biases(quantized)
-    return comparison(quantized, measurement, workload.checked_on, size, layers, findings)
+    return comparison(
+        quantized, measurement, workload.checked_on(workload.check), size, layers, findings
+    )
 
 
 def _diagnosis(
-    quantized: Model, measured: Measurement, calls: Calls, threads: int
+    quantized: Model, measured: Measurement, reference: Reference, threads: int
 ) -> tuple[list[Layer], list[Finding]]:
     model, plan = as_planned(quantized)
     recipe = Recipe()
-    calls = {key: samples.spread(_DIAGNOSED_SAMPLES) for key, samples in calls.items()}
+    calls = {key: samples.spread(_DIAGNOSED_SAMPLES) for key, samples in measured.subsets.items()}
+    directions = reference.directions_for(quantized)
     try:
         extremes = calibrate(model, calls, Wanted(), threads, lambda done: None).extremes
         visible = visible_in(model, extremes, {}, recipe)
-        profiles = measure_profiles(model, calls, extremes, visible, BUDGETS["balanced"], threads)
+        profiles = measure_profiles(
+            model, calls, directions, extremes, visible, BUDGETS["balanced"], threads
+        )
     except RunError:  # an op with no float twin, such as an integer LSTM, leaves layers unranked
         extremes, visible, profiles = {}, {}, {}
     layers, findings = diagnose(

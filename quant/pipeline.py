@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,11 +22,13 @@ from quant.api.report import Finding, Report, Size, TargetFit
 from quant.api.requests import Progress, Quantize
 from quant.backends.litert.runtime import RunError
 from quant.check.soundness import check_builtin_kernels
-from quant.data.workload import open_workload
+from quant.data.workload import Workload, open_workload
 from quant.evaluate.diagnosis import diagnose
 from quant.evaluate.diagnosis.causes import equalized_channels, mask_constants
 from quant.evaluate.diagnosis.drift import drift
-from quant.evaluate.measure import Measurement, Reference, source_does_not_run
+from quant.evaluate.measure import Measurement
+from quant.evaluate.reference import Reference, source_does_not_run
+from quant.evaluate.survey import survey
 from quant.evaluate.tensor_rows import Seen, fake_quant_rows, tensor_rows
 from quant.evaluate.verdict import comparison
 from quant.importers import load
@@ -35,6 +38,8 @@ from quant.plan.precision import check_overrides
 from quant.plan.resolve import is_integer, resolve
 from quant.search import search
 from quant.search.attempts import Attempt, Attempts
+from quant.search.climb import AIM
+from quant.search.goals import Goals
 from quant.search.quantizer import Quantizer, can_improve, uses_data
 from quant.system.parallel import available_cores
 from quant.system.stages import Stages
@@ -42,7 +47,9 @@ from quant.system.stages import Stages
 HELD_SHARE = 0.1
 
 
-def quantize(request: Quantize, progress: Progress) -> Report:
+def quantize(
+    request: Quantize, progress: Progress, metric: Callable[[Path], float] | None = None
+) -> Report:
     stages = Stages(progress)
     threads = request.threads or available_cores()
     cache_dir = Path(request.cache_dir) if request.cache_dir else None
@@ -60,10 +67,10 @@ def quantize(request: Quantize, progress: Progress) -> Report:
         check_overrides(model, recipe)
     if recipe.goal and recipe.effort == "fast":  # a search needs what `balanced` measures
         recipe = replace(recipe, effort="balanced")
-    job = _Job(request, source, model, findings, threads, stages)
+    job = _Job(request, source, model, findings, threads, stages, metric)
     report = job.run(recipe)
     for safer in _safer_recipes(recipe, model, request) if request.recipe.scheme == "auto" else ():
-        if report.verdict == "degraded":
+        if _falls_short(report, safer):
             job.findings.append(_went_on(report, safer))
             report = job.run(safer)
     report.stage_seconds = {stage: round(seconds, 4) for stage, seconds in stages.seconds.items()}
@@ -78,6 +85,7 @@ class _Job:
     findings: list[Finding]
     threads: int
     stages: Stages
+    metric: Callable[[Path], float] | None
 
     def run(self, recipe: Recipe) -> Report:
         request, stages, output = self.request, self.stages, Path(self.request.output)
@@ -86,37 +94,54 @@ class _Job:
             workload = open_workload(
                 self.model, recipe, request.data, request.eval_data, held_share
             )
-        cache = None
-        if request.cache_dir and request.data:
+        with Reference(self.source.model, self.threads) as reference:
+            with stages("calibrate"):
+                workload = survey(reference, self.model, workload, recipe)
+            quantizer = self._quantizer(recipe, workload, reference)
+            with Attempts(quantizer, reference, workload) as attempts:
+                goals = Goals(recipe.goal, attempts, self.metric) if recipe.goal else None
+                chosen, findings = search(attempts, recipe, request.recipe.scheme == "auto", goals)
+                measured = attempts.check(chosen)
+                if goals and not findings:
+                    measured = measured.allowing(goals.tolerated)
+                with stages("check"):
+                    check_builtin_kernels(chosen.path, chosen.quantized, workload.check)
+                    fit = TargetFit(target=recipe.target, accepted=True)
+                    if quantizer.target.is_device:
+                        from quant.check import admit
+
+                        fit, noted = admit.admit(
+                            chosen.path, chosen.quantized, recipe, workload.check
+                        )
+                        findings += noted
+                    shutil.copyfile(chosen.path, output)
+        if chosen.trial:
+            chosen.trial.chosen = True
+        with stages("report"):
+            findings += self.findings + self.source.findings + workload.findings
+            return self._report(attempts, chosen, measured, findings, fit)
+
+    def _quantizer(self, recipe: Recipe, workload: Workload, reference: Reference) -> Quantizer:
+        request, cache = self.request, None
+        if (
+            request.cache_dir
+            and request.data
+            and not any(t.states for t in reference.tasks.values())
+        ):
             cache = StatisticsCache(
                 Path(request.cache_dir), [Path(request.model), Path(request.data)], recipe
             )
         try:
-            quantizer = Quantizer(self.model, recipe, workload.fit, self.threads, stages, cache)
+            quantizer = Quantizer(
+                self.model, recipe, workload.fit, reference.tasks, self.threads, self.stages, cache
+            )
         except RunError as error:
             raise source_does_not_run(error) from None
         if quantizer.target.is_device:
             from quant.check import admit
 
             admit.refuse_early(quantizer.model, recipe)
-        with (
-            Reference(self.source.model, self.threads) as reference,
-            Attempts(quantizer, reference, workload) as attempts,
-        ):
-            chosen, findings = search(attempts, recipe, may_widen=request.recipe.scheme == "auto")
-            measured = attempts.measure(chosen, workload.check)
-            with stages("check"):
-                check_builtin_kernels(chosen.path, chosen.quantized, workload.check)
-                fit = TargetFit(target=recipe.target, accepted=True)
-                if quantizer.target.is_device:
-                    fit, noted = admit.admit(chosen.path, chosen.quantized, recipe, workload.check)
-                    findings += noted
-                shutil.copyfile(chosen.path, output)
-        if chosen.trial:
-            chosen.trial.chosen = True
-        with stages("report"):
-            findings += self.findings + self.source.findings + workload.findings
-            return self._report(attempts, chosen, measured, findings, fit)
+        return quantizer
 
     def _report(
         self,
@@ -147,7 +172,12 @@ class _Job:
 
         size = Size(source_bytes=self.source.tflite_bytes, bytes=chosen.bytes)
         compared = comparison(
-            chosen.quantized, measured, workload.checked_on, size, layers, findings
+            chosen.quantized,
+            measured,
+            workload.checked_on(measured.subsets),
+            size,
+            layers,
+            findings,
         )
         spans, scaled = seen.spans({}), seen.spans(candidate.factors)
         histograms = shown_histograms(seen.model, workload.fit, spans)
@@ -170,7 +200,7 @@ class _Job:
 
 
 def _safer_recipes(recipe: Recipe, model: Model, request: Quantize) -> list[Recipe]:
-    """What `auto` goes on to when it could not search, and its result is degraded."""
+    """What `auto` goes on to when it could not search, and its result falls short."""
     if recipe.scheme == "dynamic":
         return [replace(recipe, scheme="weight-only"), replace(recipe, scheme="float16")]
     balanced = replace(recipe, effort="balanced")
@@ -178,13 +208,20 @@ def _safer_recipes(recipe: Recipe, model: Model, request: Quantize) -> list[Reci
     return [balanced] if can_search else []
 
 
-def _went_on(degraded: Report, safer: Recipe) -> Finding:
-    first = degraded.recipe
+def _falls_short(report: Report, safer: Recipe) -> bool:
+    """Weight-only costs no bytes, so a doubt is enough. Poor figures on noise are worth none."""
+    if safer.scheme == "weight-only":
+        return any((output.loss or 0) > 100 * AIM for output in report.outputs)
+    return report.degraded and report.checked_on.source != "synthetic"
+
+
+def _went_on(short: Report, safer: Recipe) -> Finding:
+    first = short.recipe
     raised = first.effort != safer.effort
     return Finding(
         code="effort_raised" if raised else "widened",
         severity="info",
-        message=f"{first.scheme} at effort {first.effort} was degraded, with "
-        f"{degraded.sqnr_db:.1f} dB. Auto went on to {safer.effort if raised else safer.scheme}.",
+        message=f"{first.scheme} at effort {first.effort} fell short, with {short.sqnr_db:.1f} dB. "
+        f"Auto went on to {safer.effort if raised else safer.scheme}.",
         remedy="Name a scheme to prevent that." if raised else "Give data for a smaller file.",
     )

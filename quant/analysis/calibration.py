@@ -8,6 +8,7 @@ from functools import cached_property
 
 from quant.analysis.budget import BUDGETS, Budget
 from quant.analysis.ranges import Ranges
+from quant.analysis.sensitivity import Directions
 from quant.analysis.statistics import Statistics, ranges_by_method, visible_in
 from quant.analysis.tails import Profile, measure_profiles
 from quant.api.recipe import Recipe
@@ -23,6 +24,7 @@ class Calibration:
     model: Model
     recipe: Recipe
     samples: Calls
+    directions: Mapping[str | None, Directions]
     threads: int
     statistics: Statistics
     hidden: Mapping[Tensor, Range]  # what readers ignore, where a rewrite no longer shows it
@@ -42,7 +44,13 @@ class Calibration:
             return self.base.profiles
         extremes = self.statistics.extremes
         return measure_profiles(
-            self.model, self.samples, extremes, self.visible, self.budget, self.threads
+            self.model,
+            self.samples,
+            self.directions,
+            extremes,
+            self.visible,
+            self.budget,
+            self.threads,
         )
 
     def scaled_profiles(self, factors: Mapping[Tensor, Array]) -> dict[Tensor, Profile]:

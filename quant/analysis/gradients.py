@@ -19,7 +19,7 @@ def backward(
     op: Op, gradients: list[Array], values: Mapping[Tensor, Array], random: np.random.Generator
 ) -> list[tuple[Tensor, Array]]:
     """The gradients of the op's live operands, given those of its results."""
-    live = [tensor for tensor in real_operands(op) if not tensor.is_constant]
+    live = [t for t in op.operands if t.dtype in ("float32", "complex64") and not t.is_constant]
     if not live:
         return []
     xs = [t.values if t.is_constant else values.get(t, gradients[0]) for t in op.operands]
@@ -48,8 +48,10 @@ def _summed_to(gradient: Array, shape: tuple[int, ...]) -> Array:
 
 def _guess(gradients: list[Array], result: Array, x: Array, random: np.random.Generator) -> Array:
     """For an op that is not known: as if it passed relative errors on unchanged."""
-    energy = sum(float(np.vdot(g, g)) for g in gradients) * np.mean(result.astype(float) ** 2)
-    spread = np.sqrt(energy / max(float(np.vdot(x, x)), 1e-30))
+    energy = sum(float(np.vdot(g, g).real) for g in gradients) * np.mean(
+        np.abs(result).astype(float) ** 2
+    )
+    spread = np.sqrt(energy / max(float(np.vdot(x, x).real), 1e-30))
     return random.standard_normal(x.shape, np.float32) * np.float32(spread)
 
 

@@ -1,12 +1,12 @@
 """How much an error in each channel of each activation shows at the outputs.
 
-A random direction in the outputs is carried back through the graph. The squared gradient is then,
-on average, the output error that a unit of independent noise causes.
+A random direction in the outputs, weighted by what they are for, is carried back through the graph.
+The squared gradient is then, on average, the task's loss from a unit of independent noise.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,17 +17,20 @@ from quant.backends.litert.runtime import running
 from quant.data.workload import Subset
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Array
-from quant.ops.roles import clamp_of, gives_probabilities
+from quant.ops.roles import clamp_of, gives_probabilities, has_role, only_moves
 
 MAX_PROFILE = 1024  # the most positions for which each one's importance is kept
 _ROWS = 512
 _CLIPPED_CHANNELS = 16
 _CLIP_DEPTH = 0.25
 
+# From a sample's outputs to a direction in each of them, by its place.
+Directions = Callable[[Sequence[Array], np.random.Generator], dict[int, Array]]
+
 
 @dataclass(frozen=True)
 class Effect:
-    """Per channel, and relative to the energy of the outputs."""
+    """Per channel. An output error is a share of the task."""
 
     gain: Array  # output error per unit of noise variance at every position
     active: Array  # the same, for noise before the producer's clamp
@@ -92,26 +95,20 @@ class _Sums:
 
 
 def measure_effects(
-    model: Model, index: int, samples: Subset, threads: int
+    model: Model, index: int, samples: Subset, directions: Directions, threads: int
 ) -> dict[Tensor, Effect]:
     subgraph = model.subgraphs[index]
     traced = [t for t in subgraph.tensors() if not t.is_constant and _is_numeric(t)]
+    traced = list(dict.fromkeys([*traced, *subgraph.outputs]))
     totals: dict[Tensor, _Sums] = {}
     with running(model, index, traced) as runner:
 
         def trace(sample: int) -> dict[Tensor, Array]:
             return dict(zip(traced, runner.run(samples[sample]), strict=True))
 
-        outputs = [t for t in subgraph.outputs if t.is_float and t in traced]
-        first = [
-            [_energy(values[t]) for t in outputs]
-            for values in map(trace, range(min(2, len(samples))))
-        ]
-        energies = dict(zip(outputs, np.mean(first, axis=0), strict=True))
-
         def measure(sample: int) -> dict[Tensor, _Sums]:
             with np.errstate(all="ignore"):
-                return _backpropagate(subgraph, trace(sample), energies, sample)
+                return _backpropagate(subgraph, trace(sample), directions, sample)
 
         for found in runner.map(measure, range(len(samples)), threads):
             for tensor, sums in found.items():
@@ -129,22 +126,26 @@ def measure_effects(
 
 
 def _is_numeric(tensor: Tensor) -> bool:
-    return tensor.dtype in ("float32", "int32", "int64", "bool") and not tensor.is_variable
-
-
-def _energy(values: Array) -> float:
-    return float(np.nan_to_num(np.vdot(values, values), posinf=0))
+    return (
+        tensor.dtype in ("float32", "complex64", "int32", "int64", "bool")
+        and not tensor.is_variable
+    )
 
 
 def _backpropagate(
-    subgraph: Subgraph, values: dict[Tensor, Array], energies: Mapping[Tensor, float], seed: int
+    subgraph: Subgraph, values: dict[Tensor, Array], directions: Directions, seed: int
 ) -> dict[Tensor, _Sums]:
     random = np.random.default_rng(seed)
-    gradients = {
-        tensor: random.standard_normal(values[tensor].shape, np.float32) / np.float32(energy**0.5)
-        for tensor, energy in energies.items()
-        if energy > 1e-30
-    }
+    gradients: dict[Tensor, Array] = {}
+    outputs = [
+        np.nan_to_num(values[t], posinf=0) if t.is_float else values[t] for t in subgraph.outputs
+    ]
+    for place, direction in directions(outputs, random).items():
+        if (output := subgraph.outputs[place]).is_float and not output.is_constant:
+            gradients[output] = gradients.get(output, 0) + np.nan_to_num(
+                direction, posinf=0, neginf=0
+            )
+    last = set(subgraph.outputs)
     found = {}
     for op in reversed(subgraph.ops):
         if not any(tensor in gradients for tensor in op.outputs):
@@ -157,8 +158,12 @@ def _backpropagate(
             passed.append(through_clamp(op, gradient, values[tensor]))
             if tensor.is_float and gradient.size:
                 found[tensor] = _sums(tensor, values[tensor], gradient, passed[-1], seed)
-        if gives_probabilities(op) and op.output in energies and op.input(0) in values:
-            operands = [(op.input(0), _through_last_softmax(passed[0], values[op.output]))]
+        if only_moves(op) and not last.isdisjoint(op.outputs):
+            last.update(op.operands)
+        decides = gives_probabilities(op) or has_role(op, "sigmoid")
+        if decides and op.output in last and op.input(0) in values:
+            through = through_softmax if gives_probabilities(op) else through_sigmoid
+            operands = [(op.input(0), through(passed[0], values[op.output]))]
         else:
             operands = backward(op, passed, values, random) if op.output in values else []
         for tensor, gradient in operands:
@@ -167,7 +172,7 @@ def _backpropagate(
                     gradients[tensor] + gradient if tensor in gradients else gradient
                 )
     for tensor, gradient in gradients.items():
-        if gradient.size:
+        if tensor.is_float and gradient.size:
             found[tensor] = _sums(tensor, values[tensor], gradient, gradient, seed)
     return found
 
@@ -180,13 +185,20 @@ def through_clamp(op: Op, gradient: Array, result: Array) -> Array:
     return np.asarray(gradient * (inside & (result < high) if high < np.inf else inside))
 
 
-def _through_last_softmax(gradient: Array, probabilities: Array) -> Array:
+def through_softmax(gradient: Array, probabilities: Array) -> Array:
     """The few samples that a classifier is unsure of would drown the rest, so all count alike."""
     soft = (probabilities + 1e-8) ** 0.5
     soft /= soft.sum(-1, keepdims=True)
     result = soft * (gradient - (gradient * soft).sum(-1, keepdims=True))
-    typical = 0.03 * _energy(gradient) / gradient.shape[-1]
-    return np.asarray(result * np.float32((typical / max(_energy(result), 1e-30)) ** 0.5))
+    if gradient.size > gradient.shape[-1]:  # among many rows, some are unsure in every sample
+        return np.asarray(result * 0.5)
+    typical = 0.03 * np.vdot(gradient, gradient) / gradient.size
+    return np.asarray(result * np.float32((typical / max(np.vdot(result, result), 1e-30)) ** 0.5))
+
+
+def through_sigmoid(gradient: Array, scores: Array) -> Array:
+    """Few samples have a score at the threshold, so those on the way there stand in for it."""
+    return np.asarray(gradient * 0.4 * np.sqrt(np.maximum(scores * (1 - scores), 1e-8)))
 
 
 def _sums(tensor: Tensor, values: Array, gradient: Array, passed: Array, turn: int) -> _Sums:

@@ -9,7 +9,7 @@ import numpy as np
 
 from quant.analysis.budget import Budget
 from quant.analysis.extremes import TAIL_SAMPLES, Extremes
-from quant.analysis.sensitivity import Effect, measure_effects
+from quant.analysis.sensitivity import Directions, Effect, measure_effects
 from quant.data.workload import Calls
 from quant.ir.graph import Model, Tensor
 from quant.ir.grid import EVERYTHING, Array, Range, clip_range
@@ -127,6 +127,7 @@ class Profile:
 def measure_profiles(
     model: Model,
     calls: Calls,
+    directions: Mapping[str | None, Directions],
     extremes: Mapping[Tensor, Extremes],
     visible: Mapping[Tensor, Range],
     budget: Budget,
@@ -137,7 +138,8 @@ def measure_profiles(
     profiles = {}
     for entry in (entry for entry in model.entries() if entry.key in calls):
         samples = calls[entry.key].spread(budget.gradient_samples(entry.subgraph))
-        for tensor, effect in measure_effects(model, entry.index, samples, threads).items():
+        effects = measure_effects(model, entry.index, samples, directions[entry.key], threads)
+        for tensor, effect in effects.items():
             if tensor in extremes and len(effect.gain) == extremes[tensor].highs.shape[1]:
                 limits = clip_range(visible.get(tensor, EVERYTHING), clamps.get(tensor, EVERYTHING))
                 profile = Profile.of(extremes[tensor], effect, limits)

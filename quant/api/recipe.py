@@ -24,6 +24,9 @@ INTEGER_SCHEMES = ("w8a8", "w8a16", "w4a8")
 Effort = Literal["fast", "balanced", "max"]
 TargetName = Literal["litert", "tflite-micro", "ethos-u55", "ethos-u85"]
 IoType = Literal["auto", "float32", "int8", "uint8", "int16"]
+Kind = Literal[
+    "classes", "tokens", "scores", "detections", "mask", "embedding", "values", "state", "ignore"
+]
 Method = Literal[
     "auto", "min-max", "average-min-max", "percentile", "mse", "mse-max-frequency", "mse-symmetric"
 ]
@@ -96,6 +99,7 @@ class Goal(Section, frozen=True):
 
     min_sqnr_db: Annotated[float, Meta(ge=0, le=200)] | None = None
     min_agreement: Annotated[float, Meta(ge=0, le=1)] | None = None
+    max_accuracy_drop: Annotated[float, Meta(ge=0)] | None = None
     max_bytes: Annotated[int, Meta(gt=0, lt=1 << 53)] | None = None
 
 
@@ -120,6 +124,8 @@ class Recipe(Section, frozen=True):
     activations: Activations = Activations()
     overrides: Annotated[tuple[Override, ...], Meta(max_length=MAX_OVERRIDES)] = ()
     goal: Goal | None = None
+    judge: dict[str, Kind] = {}
+    split_outputs: bool = False
     preprocess: Preprocess | None = None
     input_shapes: dict[str, tuple[Annotated[int, Meta(gt=0, lt=1 << 31)], ...]] = {}
     signature: str | None = None
@@ -165,7 +171,7 @@ def _contradictions(recipe: Recipe) -> Iterator[tuple[str, str]]:
                 f"not a regular expression in RE2's syntax ({error}).",
             )
     if recipe.goal == Goal():
-        yield "goal", "give min_sqnr_db, min_agreement or max_bytes."
+        yield "goal", "give min_sqnr_db, min_agreement, max_accuracy_drop or max_bytes."
     if recipe.preprocess:
         std = recipe.preprocess.std
         if 0 in (std if isinstance(std, tuple) else (std,)):
@@ -199,7 +205,7 @@ def _words_at(path: str, values: bool = False) -> list[str]:
     for name in re.findall(r"[a-z_]+", path):
         fields = [field for kind in kinds for field in getattr(kind, "fields", ())]
         kind = next(field.type for field in fields if field.name == name)
-        kind = getattr(kind, "item_type", kind)
+        kind = getattr(kind, "item_type", getattr(kind, "value_type", kind))
         kinds = list(getattr(kind, "types", [kind]))
     if values:
         return [value for kind in kinds for value in getattr(kind, "values", ())]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from quant.api.recipe import Recipe
+from quant.api.recipe import Kind, Recipe
 
 Verdict = Literal["ok", "goal_missed", "degraded"]
 Severity = Literal["info", "warning", "error"]
@@ -36,6 +36,24 @@ class Port(msgspec.Struct, kw_only=True):
     zero_point: int | None = None
 
 
+class Judgement(msgspec.Struct, kw_only=True):
+    """One reading of an output, or of a `part` of it. `assumed` says why it was read so.
+
+    `loss` is the estimated points of the task that are lost, with a 90% interval.
+    """
+
+    kind: Kind
+    part: str | None = None
+    assumed: str
+    measure: str
+    value: float
+    loss: float
+    loss_low: float
+    loss_high: float
+    holds: bool
+    details: dict[str, float] = {}
+
+
 class Output(Port, kw_only=True):
     """An output, and how close it is to the source's."""
 
@@ -43,6 +61,11 @@ class Output(Port, kw_only=True):
     agreement: float | None = None
     float_accuracy: float | None = None
     accuracy: float | None = None
+    kind: Kind | None = None
+    loss: float | None = None
+    degraded: bool = False
+    judgements: list[Judgement] = []  # the worst first
+    worst_samples: list[int] = []  # their places in the data
 
 
 class CheckedOn(msgspec.Struct, kw_only=True):
@@ -50,6 +73,7 @@ class CheckedOn(msgspec.Struct, kw_only=True):
 
     source: Literal["eval_data", "held_out", "calibration", "synthetic"]
     samples: int
+    calibration_samples: int = 0  # those of the fit that the figures also include
 
 
 class Layer(msgspec.Struct, kw_only=True):
@@ -173,6 +197,7 @@ class Trial(msgspec.Struct, kw_only=True):
     bytes: int
     sqnr_db: float
     agreement: float | None = None
+    loss: float | None = None
     chosen: bool = False
 
 
@@ -193,7 +218,7 @@ class Picture(msgspec.Struct, kw_only=True):
 
 
 class Comparison(msgspec.Struct, kw_only=True):
-    """A quantized file beside its source. SQNR is the outputs' mean, agreement their least."""
+    """A quantized file beside its source. SQNR is the outputs' mean; the rest are their worst."""
 
     verdict: Verdict
     sqnr_db: float
@@ -205,6 +230,11 @@ class Comparison(msgspec.Struct, kw_only=True):
     findings: list[Finding]
     size: Size
     latency: Latency
+    degraded: bool = False  # also under the verdict goal_missed
+    loss: float | None = None
+
+    def __post_init__(self) -> None:
+        self.degraded |= any(finding.code == "degraded" for finding in self.findings)
 
 
 class Report(Comparison, kw_only=True):

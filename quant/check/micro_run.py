@@ -12,7 +12,7 @@ import numpy as np
 
 from quant.backends.litert.runtime import Kernels, Session
 from quant.backends.litert.writer import serialize
-from quant.evaluate.detections import Detector
+from quant.check.detector import detector_places
 from quant.ir.dtypes import OPAQUE_TYPES, numpy_type
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Array, Grid
@@ -79,10 +79,10 @@ def compare(path: Path, model: Model, samples: Sequence[Values]) -> Comparison:
         producers[t].input(0) if t in producers and producers[t].kind == "DEQUANTIZE" else t
         for t in main.outputs
     ]
-    if detector := Detector.ending(main):
-        stored[detector.places[2]] = _SCORES
+    if places := detector_places(main):
+        stored[places[2]] = _SCORES
         for pair in zip(expected, found, strict=True):
-            _keep_scores(detector, *pair)
+            _keep_scores(places, *pair)
     steps = max(_gaps(stored, expected, found), default=0)
     gaps = _gaps_by_op(model, samples)
     tolerated = max((_TOLERATED_STEPS.get(t.dtype, 1) for t in stored), default=1)
@@ -93,9 +93,9 @@ def compare(path: Path, model: Model, samples: Sequence[Values]) -> Comparison:
     return Comparison(int(arena[1]), steps, gaps, unexplained)
 
 
-def _keep_scores(detector: Detector, expected: Values, found: Values) -> None:
+def _keep_scores(places: list[int], expected: Values, found: Values) -> None:
     """Equal scores come in any order, and what follows the last detection is never written."""
-    boxes, classes, scores, count = detector.places
+    boxes, classes, scores, count = places
     both = int(min(expected[count].item(), found[count].item()))
     if found[boxes].size == expected[boxes].size:
         for values in (expected, found):

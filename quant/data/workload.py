@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -22,10 +23,13 @@ _MIN_TO_SPLIT = 10
 
 
 class Subset:
-    """Some of a dataset's samples."""
+    """Some of a dataset's samples. `fitted` are those among them that a file was fitted to."""
 
-    def __init__(self, samples: Samples, indices: Sequence[int] | None = None) -> None:
+    def __init__(
+        self, samples: Samples, indices: Sequence[int] | None = None, fitted: Sequence[int] = ()
+    ) -> None:
         self.samples = samples
+        self.fitted = fitted
         self.indices = range(len(samples)) if indices is None else indices
 
     def __len__(self) -> int:
@@ -39,10 +43,18 @@ class Subset:
         labels = self.samples.labels
         return None if labels is None else labels[list(self.indices)]
 
-    def joined(self, other: Subset | None, count: int) -> Subset:
-        """These samples and, to make up the count, those that `other.spread` would pick last."""
-        extra = other._shuffled()[::-1][: max(count - len(self), 0)] if other else ()
-        return Subset(self.samples, sorted({*self.indices, *extra}))
+    def joined(self, other: Subset | None, count: int, in_order: bool) -> Subset:
+        """These samples and, to make up the count, those that `other.spread` would pick last.
+
+        A stream is continued instead: these are its end, and `other` its start.
+        """
+        own = set(self.indices)
+        order = [] if other is None else other.indices if in_order else other._shuffled()
+        extra = [index for index in order[::-1] if index not in own][: max(count - len(self), 0)]
+        return Subset(self.samples, sorted({*own, *extra}), extra)
+
+    def last(self, count: int) -> Subset:
+        return Subset(self.samples, self.indices[-count:])
 
     def spread(self, count: int) -> Subset:
         """At most so many, picked at random with a fixed seed, since files are often sorted."""
@@ -58,47 +70,78 @@ Calls = dict[str | None, Subset]
 
 @dataclass
 class Workload:
-    """`held_out` chooses among candidates, and `check` measures the result."""
+    """`held_out` chooses among candidates. `judged` has those samples and more of the same data.
+
+    The samples of the `ordered` signatures are the steps of one stream.
+    """
 
     fit: Calls
     held_out: Calls
-    check: Calls
-    checked_on: CheckedOn
+    judged: Calls
+    evaluation: Calls
+    synthetic: set[str | None]
+    ordered: set[str | None]
     findings: list[Finding]
 
+    @property
+    def check(self) -> Calls:
+        """What the result is measured on."""
+        return self.judged | self.evaluation
+
     def with_fit_samples(self, count: int) -> Calls:
-        return {key: held.joined(self.fit.get(key), count) for key, held in self.held_out.items()}
+        return {
+            key: held.joined(self.fit.get(key), count, key in self.ordered)
+            for key, held in self.held_out.items()
+        }
+
+    def in_order(self, key: str | None, samples: Samples) -> Workload:
+        """With these samples as a signature's, split as a stream."""
+        held = len(self.held_out[key]) / len(samples)
+        fit, held_out = _split(samples, held if held < 1 else 0, in_order=True)
+        return replace(
+            self,
+            fit=self.fit | {key: fit},
+            held_out=self.held_out | {key: held_out},
+            ordered=self.ordered | {key},
+        )
+
+    def checked_on(self, checked: Calls) -> CheckedOn:
+        """The weakest source of any signature's samples."""
+        calibrated = [key for key in checked if key not in self.evaluation]
+        source: Literal["eval_data", "held_out", "calibration", "synthetic"] = "eval_data"
+        if self.synthetic:
+            source = "synthetic"
+        elif calibrated:
+            split = all(len(self.fit[key]) < len(self.fit[key].samples) for key in calibrated)
+            source = "held_out" if split else "calibration"
+        fitted = sum(len(samples.fitted) for samples in checked.values())
+        count = sum(map(len, checked.values())) - fitted
+        return CheckedOn(source=source, samples=count, calibration_samples=fitted)
 
 
 def open_workload(
     model: Model, recipe: Recipe, data: str | None, eval_data: str | None, held_share: float
 ) -> Workload:
     calibration = open_samples(Path(data), model, recipe) if data else {}
-    evaluation = open_samples(Path(eval_data), model, recipe) if eval_data else {}
+    evaluation = (
+        open_samples(Path(eval_data), model, recipe, "eval_data", calibration) if eval_data else {}
+    )
     findings = data_findings(model, calibration, evaluation or None) if calibration else []
     fit: Calls = {}
     held_out: Calls = {}
-    check: Calls = {}
-    sources = []
+    synthetic = set()
     for entry in model.entries():
         if samples := calibration.get(entry.index):
             fit[entry.key], held_out[entry.key] = _split(samples, held_share, is_streaming(model))
-            source = "held_out" if len(samples) >= _MIN_TO_SPLIT and held_share else "calibration"
         elif entry.index in evaluation:
             held_out[entry.key] = Subset(evaluation[entry.index])
         else:
             count = SYNTHETIC_SAMPLES if default_kernels(model) == "xnnpack" else 1
-            held_out[entry.key], source = (
-                Subset(synthetic_samples(model, entry, count)),
-                "synthetic",
-            )
-        check[entry.key] = held_out[entry.key]
-        if entry.index in evaluation:
-            check[entry.key], source = Subset(evaluation[entry.index]), "eval_data"
-        sources.append(source)
-    weakest = min(sources, key=["synthetic", "calibration", "held_out", "eval_data"].index)
-    checked_on = CheckedOn(source=weakest, samples=sum(map(len, check.values())))  # type: ignore[arg-type]
-    return Workload(fit, held_out, check if evaluation else held_out, checked_on, findings)
+            held_out[entry.key] = Subset(synthetic_samples(model, entry, count))
+            synthetic.add(entry.key)
+    given = {e.key: Subset(evaluation[e.index]) for e in model.entries() if e.index in evaluation}
+    ordered = set(held_out) if is_streaming(model) else set()
+    return Workload(fit, held_out, held_out, given, synthetic, ordered, findings)
 
 
 def _split(samples: Samples, share: float, in_order: bool) -> tuple[Subset, Subset]:

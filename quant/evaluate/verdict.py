@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import msgspec
 
-from quant.api.report import CheckedOn, Comparison, Finding, Latency, Layer, Output, Port, Size
+from quant.api.report import (
+    CheckedOn,
+    Comparison,
+    Finding,
+    Judgement,
+    Latency,
+    Layer,
+    Output,
+    Port,
+    Size,
+)
+from quant.data.dataset import listing
 from quant.evaluate.measure import Measurement, OutputError
+from quant.evaluate.metrics.base import Figure
+from quant.evaluate.metrics.values import Closeness
 from quant.ir.graph import Model, Tensor
 
-# Classifiers and detectors keep their accuracy down to about 10 dB. Masks lose it by 12.
-MIN_DB = 10.0
-MIN_BOUNDED_DB = 12.0
-MIN_AGREEMENT = 0.9
-# Above this, top classes differ only where the source itself all but ties.
-TIE_DB = 25.0
-# From here up, a shortfall in agreement within the samples' standard error is put down to chance.
-CLOSE_DB = 15.0
-
-
-def is_degraded(output: OutputError, by_class: bool = True) -> bool:
-    if output.agreement is None:
-        return output.sqnr_db < (MIN_BOUNDED_DB if output.bounded else MIN_DB)
-    standard_error = (MIN_AGREEMENT * (1 - MIN_AGREEMENT) / len(output.noise)) ** 0.5
-    chance = output.agreement + standard_error >= MIN_AGREEMENT and output.sqnr_db >= CLOSE_DB
-    disagrees = output.agreement < MIN_AGREEMENT and output.sqnr_db < TIE_DB and not chance
-    return (by_class and disagrees) or output.sqnr_db < MIN_DB
+_WORST_SAMPLES = 8
+_CLEAR_LOSS = 0.02
 
 
 def _port(name: str, tensor: Tensor, signature: str | None) -> Port:
@@ -57,30 +57,20 @@ def comparison(
     layers: list[Layer],
     findings: list[Finding],
 ) -> Comparison:
-    outputs, degraded = [], []
-    for error in measurement.outputs:
-        output = Output(
-            **msgspec.structs.asdict(_port(error.name, error.tensor, error.entry)),
-            sqnr_db=round(error.sqnr_db, 2),
-            agreement=error.agreement,
-            float_accuracy=error.float_accuracy,
-            accuracy=error.accuracy,
-        )
-        outputs.append(output)
-        # On noise a classifier has no favourite, so its top class means nothing.
-        if is_degraded(error, by_class=checked_on.source != "synthetic"):
-            degraded.append(_degraded(output))
+    findings = [*_degraded(measurement), *findings, *_caveats(measurement, checked_on)]
     missed = any(finding.code == "goal_missed" for finding in findings)
     severities = ["error", "warning", "info"]
     return Comparison(
-        verdict="goal_missed" if missed else "degraded" if degraded else "ok",
+        verdict="goal_missed" if missed else "degraded" if measurement.degraded else "ok",
+        degraded=measurement.degraded,
+        loss=None if checked_on.source == "synthetic" else points(measurement.loss),
         sqnr_db=round(measurement.sqnr_db, 2),
         agreement=measurement.agreement,
         inputs=ports(quantized)[0],
-        outputs=outputs,
+        outputs=list(map(_output, measurement.outputs)),
         checked_on=checked_on,
         layers=layers,
-        findings=sorted(degraded + findings, key=lambda found: severities.index(found.severity)),
+        findings=sorted(findings, key=lambda found: severities.index(found.severity)),
         size=size,
         latency=Latency(
             float_ms=round(1e3 * measurement.float_seconds, 4),
@@ -90,15 +80,103 @@ def comparison(
     )
 
 
-def _degraded(output: Output) -> Finding:
-    agrees = (
-        "" if output.agreement is None else f", with the same top class on {output.agreement:.0%}"
+def points(loss: float) -> float:
+    return round(100 * loss, 3)
+
+
+def _output(error: OutputError) -> Output:
+    figures = sorted(error.figures, key=lambda figure: -figure.loss)
+    return Output(
+        **msgspec.structs.asdict(_port(error.name, error.tensor, error.entry)),
+        sqnr_db=round(error.sqnr_db, 2),
+        agreement=error.agreement,
+        float_accuracy=error.detail("float_accuracy"),
+        accuracy=error.detail("accuracy"),
+        kind=error.figures[0].metric.kind if figures else "ignore",
+        loss=points(error.loss) if error.worst else None,
+        degraded=error.degraded,
+        worst_samples=error.worst_samples(_WORST_SAMPLES),
+        judgements=[_judgement(figure, error) for figure in figures],
     )
-    return Finding(
-        code="degraded",
-        severity="error",
-        tensor=output.tensor,
-        message=f"Output {output.name} is far from the source's: {output.sqnr_db:.1f} dB{agrees}.",
-        remedy="Use scheme auto at effort balanced or max, which widens the layers at fault.",
-        recipe_change={"scheme": "auto", "effort": "balanced"},
+
+
+def _judgement(figure: Figure, error: OutputError) -> Judgement:
+    metric = figure.metric
+    return Judgement(
+        kind=metric.kind,
+        part=metric.part.name,
+        assumed=metric.assumed,
+        measure=metric.measure,
+        value=round(figure.value, 6),
+        loss=points(figure.loss),
+        loss_low=points(figure.low),
+        loss_high=points(figure.high),
+        holds=figure.loss <= error.limit or metric.kind == "state",
+        details={name: round(value, 6) for name, value in figure.details.items()},
     )
+
+
+def described(error: OutputError) -> str:
+    """What an output loses under its worst reading, as the rest of a sentence."""
+    figure = error.worst
+    assert figure is not None
+    metric, part = figure.metric, figure.metric.part.name
+    measured = f"{metric.measure}: {figure.value:.1%}"
+    if isinstance(metric, Closeness):
+        return f"is far from the source's on noise ({measured})"
+    return (
+        f"loses an estimated {100 * figure.loss:.1f} points as {metric.kind}"
+        f"{f' in {part}' if part else ''} ({measured})"
+    )
+
+
+def _degraded(measurement: Measurement) -> Iterator[Finding]:
+    for error in sorted(measurement.outputs, key=lambda error: -error.loss):
+        if error.degraded:
+            yield Finding(
+                code="degraded",
+                severity="error",
+                tensor=error.tensor.name,
+                message=f"Output {error.name} {described(error)}.",
+                remedy="",
+            )
+
+
+def _caveats(measurement: Measurement, checked_on: CheckedOn) -> Iterator[Finding]:
+    """What the samples could not show."""
+    count = checked_on.samples + checked_on.calibration_samples
+    highest = max((figure.high for figure in measurement.figures), default=0.0)
+    if checked_on.source == "synthetic":
+        yield Finding(
+            code="little_shown",
+            severity="warning",
+            message="With no data the file was run only on noise. That shows that it runs, and "
+            "little of whether it keeps its task.",
+            remedy="Give some real samples, as calibration or as evaluation data.",
+        )
+    elif highest > max(_CLEAR_LOSS, measurement.outputs[0].limit) and not measurement.degraded:
+        yield Finding(
+            code="little_shown",
+            severity="warning",
+            message=f"The file loses an estimated {100 * measurement.loss:.1f} points, but with "
+            f"{count} sample{'s' * (count > 1)} it could be {100 * highest:.1f}.",
+            remedy="Give more samples, as evaluation data.",
+        )
+    for error in measurement.outputs:
+        if error.figures and error.figures[0].saw_no_positive:
+            yield Finding(
+                code="no_positive_sample",
+                severity="warning",
+                tensor=error.tensor.name,
+                message=f"Output {error.name} fires on none of the {count} samples, so nothing "
+                "shows how well the file finds what it looks for.",
+                remedy="Add samples on which the model fires.",
+            )
+    if states := [o.name for o in measurement.outputs if o.figures and not o.binding]:
+        yield Finding(
+            code="closed_loop",
+            severity="info",
+            message=f"{listing(states)} was taken as state. The samples were run in order, and its "
+            "stored values were fed back unconverted.",
+            remedy="If it is not fed back, name its kind in the recipe's judge.",
+        )

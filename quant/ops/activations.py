@@ -166,7 +166,7 @@ DEFINITIONS = {
         rewrites=(Rewrite(_as_gated_hard_swish, in_integers, adds_rounding=True),),
     ),
     "LOGISTIC": _unary(
-        roles=("gate",),
+        roles=("gate", "sigmoid"),
         gradient=_slope(lambda x, y: y * (1 - y)),
         integer=IntegerKernel(scale="fixed", int16_version=3, output=(1 / 256, -128)),
         visible=_saturating(-6.3, 6.3),

@@ -182,7 +182,7 @@ DEFINITIONS = {
     ),
     "SUB": _binary(
         options=Arithmetic,
-        roles=("arithmetic", "fuses"),
+        roles=("arithmetic", "difference", "fuses"),
         gradient=lambda op, g, y, xs: [g, -g],
         integer=IntegerKernel(scale="free", int16_version=5, rescale="each"),
         channels=_shared_channels,
@@ -202,6 +202,7 @@ DEFINITIONS = {
     ),
     "DIV": _binary(
         options=Arithmetic,
+        roles=("quotient",),
         gradient=lambda op, g, y, xs: [g / xs[1], -g * y / xs[1]],
         non_negative=if_operands_are,
         domain=positive_at(1),

@@ -9,6 +9,8 @@ from quant.ops.definition import OpDef
 
 # It takes and gives float32, and its results are no grid's business: classes, counts and boxes.
 DETECTOR = "TFLite_Detection_PostProcess"
+# These have no definition of their own, and run in float as they are.
+SELECTORS = (DETECTOR, "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "WHERE")
 
 _opaque = partial(OpDef, shape=None, gradient=None)
 _recurrent = partial(_opaque, options=Recurrent)

@@ -23,6 +23,7 @@ Role = Literal[
     "comparison",
     "composite",
     "conversion",  # between codes and real values, or between two grids
+    "difference",
     "equality",
     "fuses",  # its kernel applies a clamp for free
     "gate",  # its result is bounded, and usually multiplies another tensor
@@ -34,11 +35,15 @@ Role = Literal[
     "needs codes",  # its integer form has no float twin with the same operands
     "product",
     "quick when dynamic",  # XNNPACK runs it fast with inputs that are quantized at run time
+    "quotient",
     "reads bits",  # it takes a quantized operand for plain numbers
     "reads state",
     "reshape",  # the same values in the same order
+    "selects",  # it picks or orders rows by their values
+    "sigmoid",
     "softmax",
     "sum",  # along axes, or a mean
+    "transposition",
     "updates slice",
     "writes state",
 ]

@@ -205,7 +205,7 @@ DEFINITIONS = {
     "SQUEEZE": _reshape(options=Squeeze, shape=_squeeze_shape),
     "EXPAND_DIMS": _reshape(shape=_expanded_shape),
     "TRANSPOSE": OpDef(
-        roles=("linear",),
+        roles=("linear", "transposition"),
         shape=lambda op: [tuple(op.input(0).shape[axis] for axis in numbers(op, 1))],
         gradient=lambda op, g, y, xs: [g.transpose(np.argsort(xs[1] % g.ndim))],
         integer=moving(int16_version=5),

@@ -125,6 +125,7 @@ DEFINITIONS = {
     **dict.fromkeys(("REDUCE_ALL", "REDUCE_ANY"), _reducer(gradient=no_slope)),
     "CUMSUM": OpDef(options=Cumsum, shape=same_shape, gradient=_running_sum_gradient),
     "TOPK_V2": OpDef(
+        roles=("selects",),
         shape=lambda op: [(*op.input(0).shape[:-1], *numbers(op, 1))] * 2,
         gradient=_top_gradient,
         integer=moving(int16_version=3),

@@ -12,6 +12,7 @@ from quant.ir.graph import Model, Op, Shape, Subgraph, Tensor
 from quant.ir.grid import EVERYTHING, Range
 from quant.ir.options import Activation, BatchMatMul
 from quant.ops.common import elementwise
+from quant.ops.control import SELECTORS
 from quant.ops.definition import ComputedAtRunTime, Filter, IntegerKernel, Role
 from quant.ops.registry import definition
 
@@ -157,3 +158,12 @@ def is_elementwise(op: Op) -> bool:
 
 def has_trained_grids(subgraph: Subgraph) -> bool:
     return any(op.trained_grid for op in subgraph.ops)
+
+
+def selects(op: Op) -> bool:
+    """Whether it picks or orders rows by their values, as top-k and box suppression do."""
+    return has_role(op, "selects") or op.label in SELECTORS
+
+
+def live_operands(op: Op) -> list[Tensor]:
+    return [tensor for tensor in real_operands(op) if not tensor.is_constant]

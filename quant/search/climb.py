@@ -9,29 +9,28 @@ import numpy as np
 from msgspec.structs import replace
 
 from quant.analysis.budget import run_cost
-from quant.api.errors import InputError
-from quant.api.recipe import Goal, Recipe
+from quant.api.recipe import Recipe
 from quant.api.report import Finding
 from quant.evaluate.diagnosis.sources import error_sources
-from quant.evaluate.measure import Measurement, decibels
-from quant.evaluate.verdict import is_degraded
+from quant.evaluate.measure import MAX_LOSS, decibels
 from quant.ops.roles import has_role
 from quant.search.attempts import Attempt, Attempts
+from quant.search.goals import Goals
 from quant.search.ladder import Rung, build_ladder
 
-# What `auto` wants of every output. Task metrics hold within a point from about here, well above
-# the line for `degraded`. int16 layers are slow, so devices settle for less.
-_AIM_DB = {"dynamic": 20.0, "w8a16": 15.0}
-_AIM_SLACK_DB = 1.0
+# What `auto` lets a file lose: a point, less room for the estimate's own error. int16 layers are
+# slow, so devices settle for the whole point.
+AIM = 0.007
+_DEVICE_AIM = 0.01
 # A recurrent state keeps its errors, and slower signals than the samples add to them.
-_RECURRENT_MARGIN_DB = 7.0
+_RECURRENT_SHARE = 0.5
 _MAX_GROWTH = 1.2
-_SURELY_SHORT_DB = 2.0
-_OVERSHOOT_DB = 2.0  # estimates are rough, and each further try is a whole build
-_WIDENINGS = 3
+_SURELY_SHORT_DB = 6.0
+_SLACK_DB = 4.0  # estimates are rough, and each further try is a whole build
+_WORTH_WIDENING = 1.25  # a wider file must divide the loss by this
+_TRIES = 4
 _COSTLY = 5e8
-_GOAL_SAMPLES = 512
-_FLATTERY_DB = 1.0  # most of those samples took part in the fit
+_GOAL_SLACK_DB = 0.4
 _GOAL_TRIES = {"balanced": 6, "max": 8}
 
 
@@ -69,37 +68,37 @@ class Climb:
         return next((rung for rung in range(low, high) if self.rungs[rung].error <= wanted), high)
 
     def widen(self) -> tuple[Attempt, list[Finding]]:
-        """The recipe's own file or, if that is poor, one with the fewest wide layers."""
-        aim = _AIM_DB[self.target.wide_scheme] + _RECURRENT_MARGIN_DB * self._is_recurrent()
+        """The recipe's own file or, if that loses too much, the cheapest that keeps the task."""
+        aim = _DEVICE_AIM if self.target.is_device else AIM
+        aim *= _RECURRENT_SHARE if self._is_recurrent() else 1
         self._make_ladder(narrow=False)
-        calls = self.attempts.workload.held_out
 
-        def quality(rung: int) -> float:
-            return self.attempts.measure(self._attempt(rung), calls).worst_db
+        def loss(rung: int) -> float:
+            attempt = self._attempt(rung)
+            judged = self.attempts.judge(attempt, MAX_LOSS).loss
+            if judged > MAX_LOSS or not self.attempts.workload.evaluation:
+                return judged
+            checked = self.attempts.check(attempt)
+            return checked.loss if checked.degraded else judged
 
-        def degraded(rung: int) -> bool:
-            return any(map(is_degraded, self.attempts.measure(self._attempt(rung), calls).outputs))
-
-        top = len(self.rungs) - 1
-        limit = _MAX_GROWTH * self.rungs[0].weight_bytes
-        affordable = sum(step.weight_bytes <= limit for step in self.rungs) - 1
-        rung, before = 0, decibels(1, self.rungs[0].error)
-        if before < aim - _SURELY_SHORT_DB and self._is_costly():
-            rung = self._rung_for(0, aim - before + _OVERSHOOT_DB, 0, affordable)
-        else:
-            if abs(quality(0) - aim) < _SURELY_SHORT_DB and min(map(len, calls.values())) < 16:
-                calls = self.attempts.many_samples
-            before = quality(0)
-        for tries in range(1, _WIDENINGS + 1):
-            short = aim - quality(rung)
-            ceiling = top if degraded(rung) and rung >= affordable else affordable
-            if rung >= ceiling or (short <= _AIM_SLACK_DB and not degraded(rung)):
-                break
-            rung = self._rung_for(rung, max(short, 1) + _OVERSHOOT_DB * tries, rung + 1, ceiling)
-        rung = top if degraded(rung) else rung
-        self._attempt(rung)
-        best = max(self.built, key=lambda built: quality(built) - (built > 0) - 3 * degraded(built))
-        return self.built[best], [_widened(self.rungs[best], before, quality(best))] if best else []
+        top, limit = len(self.rungs) - 1, _MAX_GROWTH * self.rungs[0].weight_bytes
+        affordable = sum(rung.weight_bytes <= limit for rung in self.rungs) - 1
+        start, short = 0, decibels(self.rungs[0].error, aim)
+        if short > _SURELY_SHORT_DB and self._is_costly():
+            start = self._rung_for(0, short, 0, affordable)
+        best = self._lowest(lambda r: decibels(aim, loss(r)), start, affordable, _TRIES, _SLACK_DB)
+        # More bytes are spent only on a file that would not be fit to ship without them.
+        if loss(best) > MAX_LOSS and top > affordable and loss(top) * _WORTH_WIDENING < loss(best):
+            enough = max(_DEVICE_AIM, loss(top) * _WORTH_WIDENING)
+            best = self._lowest(lambda r: decibels(enough, loss(r)), affordable, top, _TRIES, 1)
+        if loss(best) > aim:
+            ceiling = loss(best) * _WORTH_WIDENING
+            ceiling = min(ceiling, MAX_LOSS) if loss(best) <= MAX_LOSS else ceiling
+            best = min(rung for rung in self.built if loss(rung) <= ceiling)
+        if not best:
+            return self.built[0], []
+        before = loss(0) if 0 in self.built else None
+        return self.built[best], [_widened(self.rungs[best], before, loss(best))]
 
     def _is_recurrent(self) -> bool:
         ops = self.attempts.quantizer.model.ops()
@@ -109,34 +108,21 @@ class Climb:
         """Whether building a file only to see it fall short is worth avoiding."""
         return sum(map(run_cost, self.attempts.quantizer.model.subgraphs)) > _COSTLY
 
-    def reach(self, goal: Goal) -> tuple[Attempt, list[Finding]]:
+    def reach(self, goals: Goals) -> tuple[Attempt, list[Finding]]:
         """The smallest file of the goal's quality, or else the best that the goal's size allows."""
         self._make_ladder(narrow=True)
-        top, missed = len(self.rungs) - 1, []
-        if goal.max_bytes is not None:
-            top = self._largest_within(goal.max_bytes)
-            if (size := self._attempt(top).bytes) > goal.max_bytes:
-                missed.append(f"the smallest file has {size:,} bytes")
-        chosen = top
-        if goal.min_sqnr_db is not None or goal.min_agreement is not None:
-            calls = self.attempts.workload.with_fit_samples(_GOAL_SAMPLES)
+        chosen = top = len(self.rungs) - 1
+        if (limit := goals.goal.max_bytes) is not None:
+            chosen = top = self._largest_within(limit)
+        if goals.asks_quality:
+            start = min(min(range(len(self.rungs)), key=lambda r: len(self.rungs[r].changes)), top)
+            tries = _GOAL_TRIES[self.recipe.effort]
 
             def margin(rung: int) -> float:
-                attempt = self._attempt(rung)
-                sure = goal_margin(goal, self.attempts.measure(attempt, calls), cautious=True)
-                checked = goal_margin(
-                    goal,
-                    self.attempts.measure(attempt, self.attempts.workload.check),
-                    cautious=False,
-                )
-                return min(sure, checked)
+                return min(goals.margin(self._attempt(rung)), goals.soundness(self._attempt(rung)))
 
-            chosen = self._lowest(margin, top)
-            if margin(chosen) < 0:
-                best = self.attempts.measure(self.built[chosen], calls)
-                agrees = "" if best.agreement is None else f" and agreement {best.agreement:.3f}"
-                missed.append(f"the best file reaches {best.sqnr_db:.1f} dB{agrees}")
-        return self.built[chosen], [goal_missed(missed)] if missed else []
+            chosen = self._lowest(margin, start, top, tries, _GOAL_SLACK_DB)
+        return self._attempt(chosen), goals.missed(self._attempt(chosen))
 
     def _largest_within(self, limit: int) -> int:
         def size(rung: int) -> int:
@@ -151,67 +137,40 @@ class Climb:
             low, step = max(low - step, 0), step * 2
         return low
 
-    def _lowest(self, margin: Callable[[int], float], top: int) -> int:
-        """Bracket the first rung with a margin of 0 dB or more, guided by the estimates."""
+    def _lowest(
+        self, margin: Callable[[int], float], rung: int, top: int, tries: int, slack_db: float
+    ) -> int:
+        """Bracket the first rung with a margin of 0 dB or more, guided by the estimates.
+
+        The search ends at one that has under `slack_db` to spare. If none passes, it is the best.
+        """
         failing, passing = -1, top + 1
-        rung = min(min(range(len(self.rungs)), key=lambda r: len(self.rungs[r].changes)), top)
-        for _ in range(_GOAL_TRIES[self.recipe.effort]):
+        for turn in range(tries):
             spare = margin(rung)
             failing, passing = (failing, rung) if spare >= 0 else (rung, passing)
-            if passing - failing == 1 or (passing == rung and spare < 0.3):
+            if passing - failing == 1 or (passing == rung and spare < slack_db):
                 break
-            guess = self._rung_for(rung, 0.2 - spare, failing + 1, passing - 1)
+            rung = self._rung_for(rung, slack_db / 2 - spare, failing + 1, passing - 1)
             # Estimates that keep erring on one side must not make the bracket creep.
-            inset = (passing - failing) // 6 if failing >= 0 and passing <= top else 0
-            rung = int(np.clip(guess, failing + inset, passing - inset)) if inset else guess
+            inset = (passing - failing) // 6 if failing >= 0 and (passing <= top or turn) else 0
+            if inset:
+                rung = int(np.clip(rung, failing + inset, min(passing - inset, top)))
         if passing > top and margin(top) < 0:
             return max((built for built in self.built if built <= top), key=margin)
         return min(passing, top)
 
 
-def goal_margin(goal: Goal, measured: Measurement, cautious: bool) -> float:
-    """By about how many decibels a file passes the goal. Caution allows for the luck of samples."""
-    margins = []
-    if goal.min_sqnr_db is not None:
-        sqnr_db = measured.assured_db - _FLATTERY_DB if cautious else measured.sqnr_db
-        margins.append(sqnr_db - goal.min_sqnr_db)
-    if goal.min_agreement is not None:
-        agreement = measured.assured_agreement if cautious else measured.agreement
-        if agreement is None:
-            raise InputError(
-                "bad_recipe",
-                "Recipe field goal.min_agreement: no output of this model names a class. "
-                "Use min_sqnr_db.",
-                "goal.min_agreement",
-            )
-        # Disagreements fall in step with the error's amplitude.
-        ratio = (1.002 - goal.min_agreement) / (1.002 - agreement)
-        margins.append(float(20 * np.log10(ratio)))
-    return min(margins, default=0.0)
-
-
-def _widened(rung: Rung, before: float, after: float) -> Finding:
+def _widened(rung: Rung, before: float | None, after: float) -> Finding:
     counts = Counter(scheme for scheme, _ in rung.changes.values())
     names = [name for name, _ in rung.changes]
+    lost = "too much" if before is None else f"{100 * before:.1f} points"
     return Finding(
         code="widened",
         severity="info",
         tensor=names[0],
-        message=f"With 8 bits throughout, an output gets only about {before:.0f} dB. The "
-        f"{len(names)} layers that cost most accuracy, starting with {names[0]}, were widened "
+        message=f"With 8 bits throughout, the model is estimated to lose {lost}. The layers that "
+        f"cost most accuracy, starting with {names[0]}, were widened "
         f"({', '.join(f'{count} to {scheme}' for scheme, count in counts.items())}), "
-        f"which gives {after:.1f} dB.",
+        f"which leaves {100 * after:.1f} points.",
         remedy="The recipe's overrides list them. For 8 bits throughout, use the scheme w8a8.",
-        recipe_change={"scheme": "w8a8"},
-    )
-
-
-def goal_missed(reasons: list[str]) -> Finding:
-    causes = "; ".join(reasons)
-    return Finding(
-        code="goal_missed",
-        severity="error",
-        message=f"The goal is out of reach, or too few samples show it: {causes}.",
-        remedy="This is the nearest file. Relax the goal, give more samples, or try effort max.",
-        recipe_change={"effort": "max"},
     )

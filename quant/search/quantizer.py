@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -16,9 +18,11 @@ from quant.api.report import Finding
 from quant.backends.litert.runtime import LARGE_MODEL_BYTES, default_kernels
 from quant.backends.registry import BACKENDS
 from quant.data.workload import Calls
+from quant.evaluate.reading.task import Task
 from quant.ir.graph import LayerKey, Model, Op, Tensor
 from quant.ir.grid import Array
 from quant.ir.precision import FLOAT32, Precision
+from quant.methods.clip.decisions import keeping_decisions
 from quant.methods.clip.headroom import with_headroom
 from quant.methods.clip.ranges import input_lattices, range_chooser
 from quant.methods.equalize import EQUALIZATION
@@ -90,6 +94,7 @@ class Quantizer:
         model: Model,
         recipe: Recipe,
         fit: Calls,
+        tasks: Mapping[str | None, Task],
         threads: int,
         stages: Stages,
         cache: StatisticsCache | None = None,
@@ -108,7 +113,15 @@ class Quantizer:
         # Whatever the overrides, the model is first measured as if there were none. So a report's
         # recipe gives the same file as the search that found it.
         plain = self._legalized(replace_fields(recipe, overrides=()))[0]
-        self.base = Calibration(plain, recipe, fit, threads, self._measured(plain), self.hidden)
+        self.logits: set[Tensor] = set()
+        for entry in plain.entries():
+            task, outputs = tasks[entry.key], entry.subgraph.outputs
+            self.logits |= {outputs[place] for place in task.logits()}
+            self.hidden |= {outputs[place]: (low, math.inf) for place, low in task.floors().items()}
+        directions = {key: task.directions for key, task in tasks.items()}
+        self.base = Calibration(
+            plain, recipe, fit, directions, threads, self._measured(plain), self.hidden
+        )
         self.calibrations = {(True, _spelling(plain)): self.base}
         self.model = self.calibration(recipe).model
 
@@ -146,6 +159,7 @@ class Quantizer:
         return self.calibrations[key]
 
     def _plan(self, model: Model, ranges: Ranges, recipe: Recipe) -> Plan:
+        ranges = keeping_decisions(model, ranges, self.logits)
         precisions = choose_precisions(model, recipe, self.target)
         return make_plan(model, precisions, ranges, recipe, self.target)
 

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -184,6 +185,10 @@ def runnable(subgraph: Subgraph) -> Subgraph:
     replayed = replay(subgraph)
     replayed.ops = [new for op in replayed.ops for new in for_xnnpack(op)]
     return replayed
+
+
+def runnable_model(model: Model) -> Model:
+    return replace(model, subgraphs=[runnable(subgraph) for subgraph in model.subgraphs])
 
 
 @contextmanager

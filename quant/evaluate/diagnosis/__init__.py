@@ -11,7 +11,6 @@ from quant.evaluate.diagnosis.causes import largest_causes
 from quant.evaluate.diagnosis.sources import error_sources, rank_layers
 from quant.evaluate.measure import Measurement
 from quant.evaluate.tables import layer_rows
-from quant.evaluate.verdict import is_degraded
 from quant.ir.graph import Tensor
 from quant.plan import Plan
 
@@ -28,5 +27,4 @@ def diagnose(
     """The layers with their shares of the error, and findings on the largest."""
     layers, sources = layer_rows(plan), error_sources(plan, profiles, lattices, refitted)
     rank_layers(layers, sources, measured)
-    degraded = any(map(is_degraded, measured.outputs))
-    return layers, list(largest_causes(sources, profiles, plan, target, degraded))
+    return layers, list(largest_causes(sources, profiles, plan, target, measured.degraded))

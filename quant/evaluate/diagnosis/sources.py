@@ -23,7 +23,7 @@ _DYNAMIC_SHARE = 0.2
 
 @dataclass(frozen=True)
 class ErrorSource:
-    """`error` is relative to the energy of the outputs. `op` is the layer that it is charged to."""
+    """`error` is an estimated share of the task. `op` is the layer that it is charged to."""
 
     op: Op
     tensor: Tensor

@@ -4,6 +4,8 @@ import pytest
 from quant.api.recipe import Recipe
 from quant.data import Samples
 from quant.data.workload import Subset
+from quant.evaluate.metrics.values import Values
+from quant.evaluate.reading.task import Task
 from quant.passes.canonicalize import canonicalize
 from quant.search.quantizer import Quantizer
 from quant.system.stages import Stages
@@ -17,8 +19,9 @@ def test_equalization_keeps_the_float_function(seed):
     model, recipe = random_conv_net(seed), Recipe(scheme="w8a8", io="float32")
     data = normal_data(model, 8, seed)["x"]
     fit = {"serving_default": Subset(Samples(len(data), lambda index: [data[index]]))}
+    tasks = {"serving_default": Task([Values(kind="values", variances=np.ones(1))])}
     quantizer = Quantizer(
-        canonicalize(model, recipe, True)[0], recipe, fit, 1, Stages(lambda *_: None)
+        canonicalize(model, recipe, True)[0], recipe, fit, tasks, 1, Stages(lambda *_: None)
     )
     draft = quantizer.balanced(quantizer.plain(recipe))
     assert draft.factors

@@ -1,0 +1,1 @@
+"""A way to judge each kind of output, as its user would."""
