@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from math import prod
 
+import numpy as np
+
 from quant.ir.graph import Op, Shape, Tensor
+from quant.ir.grid import Array
 from quant.ir.options import Gather, OneHot, Reducer
 from quant.ops.chain import Chain, picking
 from quant.ops.common import at, moving, no_slope, numbers, same_channels, with_integer_weights
@@ -29,6 +32,26 @@ def _one_hot_shape(op: Op) -> list[Shape]:
     ids = op.input(0).shape
     axis = op.options_as(OneHot).axis % (len(ids) + 1)
     return [(*ids[:axis], *numbers(op, 1), *ids[axis:])]
+
+
+def _scattered(g: Array, places: Array, table: Array) -> list[Array | None]:
+    """`places` are those in the flat table from which the result's values came."""
+    totals = np.bincount(places.ravel(), g.ravel(), table.size)
+    return [totals.astype(np.float32).reshape(table.shape)]
+
+
+def _gather_gradient(op: Op, g: Array, y: Array, xs: list[Array]) -> list[Array | None]:
+    (table, ids), batch = xs, op.options_as(Gather).batch_dims
+    places, axis = np.arange(table.size).reshape(table.shape), _gather_axis(op) - batch
+    picked = [places[index].take(ids[index], axis) for index in np.ndindex(ids.shape[:batch])]
+    return _scattered(g, np.array(picked), table)
+
+
+def _gather_nd_gradient(op: Op, g: Array, y: Array, xs: list[Array]) -> list[Array | None]:
+    table, ids = xs
+    return _scattered(
+        g, np.arange(table.size).reshape(table.shape)[*np.moveaxis(ids, -1, 0)], table
+    )
 
 
 def _gather_channels(op: Op) -> ChannelMap | None:
@@ -116,7 +139,7 @@ DEFINITIONS = {
         options=Gather,
         roles=("quick when dynamic",),
         shape=_gather_shape,
-        gradient="by position",
+        gradient=_gather_gradient,
         table=0,
         integer=moving(int16_version=4),
         channels=_gather_channels,
@@ -129,7 +152,7 @@ DEFINITIONS = {
     ),
     "GATHER_ND": OpDef(
         shape=_gather_nd_shape,
-        gradient="by position",
+        gradient=_gather_nd_gradient,
         table=0,
         integer=moving(int8_version=1, int16_version=3),
         domain=at(1, _gather_nd_domain),

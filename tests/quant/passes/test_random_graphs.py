@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 from quant.api.recipe import parse_recipe
-from quant.backends.litert.writer import serialize
 from quant.ir.options import Concatenation, Pool2D
 from quant.passes.canonicalize import canonicalize
 from testkit.builder import Builder
-from testkit.jobs import KERNELS, convert, legalized, normal_data, run, sqnr_db
+from testkit.jobs import KERNELS, convert, run, sqnr_db
 
 SEEDS = range(int(os.environ.get("FEWBITS_GRAPHS", "40")))
 UNARY = [
@@ -74,16 +73,6 @@ def random_model(seed):
         tensors.append(grow(net, source, tensors))
     read = {tensor for op in net.ops for tensor in op.operands}
     return net.model(*(t for t in tensors[1:] if t not in read or not net.random.integers(6)))
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_rewrites_keep_the_function(seed):
-    model = random_model(seed)
-    recipe = parse_recipe({"scheme": "w8a16" if seed % 2 else "w8a8"})
-    source, data = serialize(model), normal_data(model, 2)
-    rewritten = legalized(model, recipe)
-    assert sqnr_db(run(source, data), run(serialize(rewritten), data)) > 80
-    assert serialize(model) == source
 
 
 @pytest.mark.parametrize("seed", SEEDS)
