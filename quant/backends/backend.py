@@ -9,6 +9,7 @@ from typing import Literal
 from quant.api.recipe import INTEGER_SCHEMES, LayerScheme, TargetName
 from quant.ir.graph import Op, Tensor
 from quant.ops.control import DETECTOR
+from quant.ops.registry import definition
 from quant.ops.roles import (
     constant_filter,
     filter_layout,
@@ -66,6 +67,7 @@ class Backend:
     is_device: bool = True  # it plans its memory once, and has no float weights to spare
     default_io: Literal["float32", "integer"] = "integer"  # integer: the activations' type
     wide_scheme: LayerScheme = "w8a16"  # what a layer that 8 bits ruin is widened to
+    looks_up_codes: bool = False  # it runs the ops that stand for a tabulated function
     needs_int16: Callable[[Op], bool] = lambda op: False  # since its int8 kernel would be wrong
 
     def runs(self, op: Op, dtype: str) -> bool:
@@ -76,6 +78,9 @@ class Backend:
         """Why an op of the float graph would not run with activations of this type."""
         if not real_operands(op) and not real_results(op):
             return self.refusal(op)
+        kernel = definition(op).integer
+        if dtype == "int8" and kernel and kernel.tabulated and self.looks_up_codes:
+            return None
         storage = "int8" if constant_filter(op) and dtype != "float32" else dtype
         return self._fault(op, dtype, storage, per_axis=False)
 

@@ -92,7 +92,7 @@ _KERNELS = {
     **rows("IF WHILE CALL_ONCE VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE", ""),
 }
 
-MICRO = Backend(name="tflite-micro", kernels=_KERNELS)
+MICRO = Backend(name="tflite-micro", kernels=_KERNELS, looks_up_codes=True)
 
 # The methods of MicroMutableOpResolver that are not named after their op in the usual way.
 _METHODS = {

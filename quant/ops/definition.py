@@ -108,6 +108,8 @@ class IntegerKernel:
     rescale: Literal["product", "each"] | None = None  # which ratio MAX_RESCALE bounds
     input_steps: Range = (0.0, np.inf)  # outside these, the op is better off in float
     mixes_types: bool = False
+    # The op has no kernel, and is written as a lookup in a table of this function, by int8 codes.
+    tabulated: Callable[[Array], Array] | None = None
 
     @property
     def shares_grid(self) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -122,6 +124,19 @@ def _flat_indices(chain: Chain, ids: Tensor, sizes: Shape) -> Tensor:
         return chain.constant("flat", ids.values @ strides, "int32")
     terms = chain.apply("MUL", ids, chain.constant("strides", strides, ids.dtype))
     return chain.moved("SUM", terms, [[1]], ids.shape[:1], Reducer())
+
+
+def as_table_of_codes(op: Op, function: Callable[[Array], Array]) -> list[Op]:
+    """For a written op from int8 to int8: its result for each of the 256 codes, picked by code."""
+    source, chain = op.input(0), Chain(op.output)
+    assert source.grid and op.output.grid
+    results = op.output.grid.encode(function(source.grid.decode(np.arange(-128, 128))))
+    table = replace(chain.constant("table", results, "int8"), grid=op.output.grid)
+    codes = chain.add("codes", "CAST", [source], source.shape, dtype="int32")
+    places = chain.apply("ADD", codes, chain.constant("lowest", 128, "int32"))
+    codes.open_shape = places.open_shape = source.open_shape
+    chain.add("picked", "GATHER", [table, places], source.shape, Gather())
+    return chain.finish()
 
 
 DEFINITIONS = {

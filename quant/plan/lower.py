@@ -14,8 +14,17 @@ from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Grid, code_limits
 from quant.ir.options import Arithmetic, Options, Weighted
 from quant.ops.common import scalar_operand
+from quant.ops.lookup import as_table_of_codes
 from quant.ops.registry import definition
-from quant.ops.roles import clamp_of, filter_of, has_role, only_clamps, shares_grid, table_of
+from quant.ops.roles import (
+    clamp_of,
+    filter_of,
+    has_role,
+    integer_kernel,
+    only_clamps,
+    shares_grid,
+    table_of,
+)
 from quant.plan import Plan, Step
 from quant.plan.trained import unclipped
 from quant.system.pages import release_pages
@@ -66,8 +75,10 @@ class Lowering:
             self._like(tensor, unclipped(grid) if grid and not keeps_codes else grid)
             for tensor, grid in zip(op.outputs, step.outputs, strict=True)
         ]
-        for written in for_xnnpack(replace(op, inputs=inputs, outputs=results)):
-            self._append(replace(written, options=_options(op, step)))
+        lowered = replace(op, inputs=inputs, outputs=results, options=_options(op, step))
+        function = integer_kernel(op).tabulated if step.precision.is_integer else None
+        for written in as_table_of_codes(lowered, function) if function else for_xnnpack(lowered):
+            self._append(written)
         for tensor, result, grid in zip(op.outputs, results, step.outputs, strict=True):
             self.native[tensor] = self._convert(result, grid)
 

@@ -63,5 +63,6 @@ LITERT = Backend(
     is_device=False,
     default_io="float32",
     wide_scheme="dynamic",
+    looks_up_codes=True,
     needs_int16=_sums_a_long_run,
 )

@@ -6,10 +6,14 @@ import pytest
 from quant.ops.registry import OPS
 from testkit.builder import Builder
 from testkit.jobs import convert
-from testkit.zoo import COMPARISONS, RULED, VARIANTS, case, quotient, simple
+from testkit.zoo import RULED, VARIANTS, case, quotient, simple
 
 CASES = RULED | VARIANTS
-FLOAT_IN_INT16 = {"ARG_MAX", "ARG_MIN", "L2_NORMALIZATION", *COMPARISONS}
+FLOAT_IN_INT16 = {
+    kind
+    for kind, row in OPS.items()
+    if row.integer and not (row.integer.int16_version or row.rewrites or row.filter)
+}
 
 
 def test_every_rule_has_a_case():
