@@ -109,6 +109,7 @@ WEIGHTED = {
 RULED = {
     **WEIGHTED,
     **{kind: simple(kind) for kind in _UNARY.split()},
+    **{kind: simple(kind) for kind in ("SIN", "COS")},
     **{kind: simple(kind, name="positive") for kind in ("LOG", "SQRT", "RSQRT")},
     **{kind: simple(kind, second()) for kind in ("ADD", "SUB", "MUL")},
     **{kind: simple(kind, second()) for kind in ("SQUARED_DIFFERENCE", "MAXIMUM", "MINIMUM")},

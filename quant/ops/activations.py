@@ -110,6 +110,8 @@ def _as_bounds(op: Op, bounds: Range) -> list[Op]:
 
 _unary = partial(OpDef, shape=elementwise)
 _free = partial(IntegerKernel, scale="free")
+# An angle in steps of 0.1 leaves 31 dB. Positions times frequencies span far more than that allows.
+_periodic = partial(_free, input_steps=(0.0, 0.1))
 
 
 def _rectifier(high: float) -> OpDef:
@@ -218,8 +220,8 @@ DEFINITIONS = {
         non_negative=always,
         domain=positive_at(0),
     ),
-    "SIN": _unary(gradient=_slope(lambda x, y: np.cos(x))),
-    "COS": _unary(gradient=_slope(lambda x, y: -np.sin(x))),
+    "SIN": _unary(gradient=_slope(lambda x, y: np.cos(x)), integer=_periodic(tabulated=np.sin)),
+    "COS": _unary(gradient=_slope(lambda x, y: -np.sin(x)), integer=_periodic(tabulated=np.cos)),
     # Noise moves a rounded value as far as any other, on average.
     **dict.fromkeys(("CEIL", "FLOOR", "ROUND"), _unary(gradient=unchanged)),
     **dict.fromkeys(("SIGN", "ZEROS_LIKE"), _unary(gradient=no_slope)),
