@@ -159,6 +159,13 @@ def parse_recipe(fields: Mapping[str, Any]) -> Recipe:
     return recipe
 
 
+def changed(fields: Any, change: Any) -> Any:
+    """A recipe's fields with a finding's `recipe_change`: objects merge, and lists append."""
+    if isinstance(fields, dict) and isinstance(change, dict):
+        return fields | {key: changed(fields.get(key), value) for key, value in change.items()}
+    return fields + change if isinstance(fields, list) else change
+
+
 def _contradictions(recipe: Recipe) -> Iterator[tuple[str, str]]:
     for index, override in enumerate(recipe.overrides):
         if override.match is None and override.op is None:

@@ -80,12 +80,15 @@ class Layer(msgspec.Struct, kw_only=True):
     """One op, named after its first output."""
 
     name: str
+    label: str | None = None  # of a long name, the part that differs from the others
     op: str
     scheme: str
+    weight_bits: int | None = None  # of integer weights
+    block_size: int | None = None
     input_types: list[str]
     output_types: list[str]
-    # Estimates, from effort `balanced` up: its part of the output error (0 to 1), and the SQNR
-    # that the outputs would have if it were the only quantized layer.
+    # Estimates, from effort `balanced` up or for a degraded file: its part of the output error
+    # (0 to 1), and the SQNR that the outputs would have if it were the only quantized layer.
     error_share: float | None = None
     sqnr_db: float | None = None
 
@@ -229,6 +232,7 @@ class Comparison(msgspec.Struct, kw_only=True):
     layers: list[Layer]
     findings: list[Finding]
     size: Size
+    written: str | None = None  # the precisions that the file holds, as a phrase
     latency: Latency
     degraded: bool = False  # also under the verdict goal_missed
     loss: float | None = None
