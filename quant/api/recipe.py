@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Meta
 
 from quant.api.errors import InputError
+from quant.api.wording import in_plain_words
 
 MAX_RECIPE_BYTES = 1 << 20
 MAX_OVERRIDES = 5000
@@ -196,7 +197,7 @@ def _explain(message: str) -> InputError:
     elif invalid := re.fullmatch(r"Invalid enum value '(.*)'", problem, re.DOTALL):
         problem = f"'{invalid[1]}' is not known. {_suggest(invalid[1], _words_at(path, True))}"
     else:
-        problem = f"{problem[0].lower()}{problem[1:]}."
+        problem = f"{in_plain_words(problem)}."
     subject = f"Recipe field {path}" if path else "Recipe"
     return InputError("bad_recipe", f"{subject}: {problem}", path or None)
 
