@@ -17,6 +17,7 @@ PROBLEMS = {
     "bad_origin": (403, "The request came from a page on an origin that is not allowed."),
     "not_found": (404, "There is no such thing in this project."),
     "method_not_allowed": (405, "This address does not take this method."),
+    "request_timeout": (408, "The body stopped coming before it was whole."),
     "wrong_project": (409, "The key is not of the project that the request names."),
     "in_use": (409, "A queued or running job needs this upload."),
     "job_active": (409, "The job is queued or running."),

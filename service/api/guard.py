@@ -42,7 +42,7 @@ def problem_response(error: FewbitsError) -> Response:
         headers["WWW-Authenticate"] = "Bearer"
     if status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE):
         headers["Retry-After"] = str(getattr(error, "seconds", RETRY_SECONDS))
-    if error.code == "busy":
+    if error.code in ("busy", "request_timeout"):
         headers["Connection"] = "close"
     return Response(msgspec.json.encode(problem), status, headers, "application/problem+json")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated, Any, TypeVar
 
@@ -10,6 +11,8 @@ from fastapi import Depends, Query, Request, Response
 
 from quant.api.errors import FewbitsError, InputError
 from service.stack import Stack
+
+STALL_SECONDS = 120
 
 Body = TypeVar("Body")
 
@@ -38,8 +41,17 @@ def stated_length(request: Request, limit: int) -> int:
 async def stream_body(request: Request, limit: int) -> AsyncIterator[bytes]:
     """Endpoints read bodies themselves: FastAPI would read all of one before the key's check."""
     stated_length(request, limit)
-    received = 0
-    async for chunk in request.stream():
+    received, chunks = 0, request.stream()
+    while True:
+        try:
+            # A client that has vanished would otherwise keep its connection and its scratch file.
+            async with asyncio.timeout(STALL_SECONDS):
+                chunk = await anext(chunks, None)
+        except TimeoutError:
+            message = f"No more of the body came for {STALL_SECONDS} s. Send the request again."
+            raise FewbitsError("request_timeout", message) from None
+        if chunk is None:
+            return
         if (received := received + len(chunk)) > limit:
             raise _too_large(limit)
         yield chunk

@@ -16,6 +16,7 @@ from service.schemas import Problem
 REFERENCE = "#/components/schemas/{name}"
 ANY_REQUEST = ("bad_host", "bad_origin", "internal_error", "database_unavailable", "busy")
 ANY_API_CALL = ("bad_key", "wrong_project", "rate_limited", "invalid_request")
+ANY_BODY = ("request_timeout",)
 
 UPLOAD_BODY = {
     "multipart/form-data": {
@@ -56,7 +57,7 @@ def operation(
     if answer:
         responses[status]["content"] = _content(answer)
     schema = _schema(Problem)
-    for code in (*problems, *common, *ANY_REQUEST):
+    for code in (*problems, *(ANY_BODY if body else ()), *common, *ANY_REQUEST):
         refusal, meaning = PROBLEMS[code]
         blank = {"schema": schema, "examples": {}}
         entry = responses.setdefault(

@@ -53,7 +53,7 @@ class WaitingRoom:
         self._stack, self._seats = stack, seats
         self._state = threading.Condition()
         self._waiters: dict[str, set[_Waiter]] = {}  # by project
-        self._changed: set[str] = set()
+        self._changed: set[str | _Waiter] = set()  # ids of work, and newcomers
         self._is_reading = self._is_closed = False
         stack.changes.listeners.append(self._notice)
 
@@ -127,7 +127,7 @@ class WaitingRoom:
             if not self._is_reading:
                 threading.Thread(target=self._read_for_all, daemon=True).start()
                 self._is_reading = True
-            self._notice(waiter.work_id)  # it may have changed since it was read
+            self._notice(waiter)  # its row may have changed since it was read
         try:
             yield waiter
         finally:
@@ -138,10 +138,10 @@ class WaitingRoom:
         with self._state:
             return [waiter for own in self._waiters.values() for waiter in own]
 
-    def _notice(self, work_id: str) -> None:
+    def _notice(self, subject: str | _Waiter) -> None:
         with self._state:
             if self._is_reading:
-                self._changed.add(work_id)
+                self._changed.add(subject)
                 self._state.notify()
 
     def _read_for_all(self) -> None:
@@ -154,7 +154,7 @@ class WaitingRoom:
                     self._is_reading = False
                     return
             if time.monotonic() < recheck_at:
-                due = [waiter for waiter in due if waiter.work_id in changed]
+                due = [waiter for waiter in due if waiter.work_id in changed or waiter in changed]
             else:
                 recheck_at = time.monotonic() + RECHECK_SECONDS
             try:

@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import event
 
 from service import keys
-from service.api import server, waiting
+from service.api import http, server, waiting
 from service.api.server import Server, listen
 from testkit.caller import Caller, problem
 from testkit.servers import until
@@ -34,11 +34,11 @@ class Served(contextlib.ExitStack):
         api = self.enter_context(Caller(url, new_key(self.stack.database)))
         return api, f"/v1/jobs/{api.submit(api.upload_case(*self.case))}"
 
-    def open(self, api, path):
+    def open(self, api, path, method="GET", headers=""):
         connection = self.enter_context(socket.create_connection(("127.0.0.1", self.port), 60))
         key = api.headers["authorization"]
         head = f"Host: localhost\r\nConnection: close\r\nAuthorization: {key}"
-        connection.sendall(f"GET {path} HTTP/1.1\r\n{head}\r\n\r\n".encode())
+        connection.sendall(f"{method} {path} HTTP/1.1\r\n{headers}{head}\r\n\r\n".encode())
         return connection
 
     def seated(self):
@@ -99,3 +99,14 @@ def test_newcomers_are_refused_and_each_project_finds_a_seat(stack, case, monkey
         assert other.post(f"{other_job}/cancel").status_code == 200
         silent[0].close()
         until(lambda: greedy.get(job).is_success)
+
+
+def test_a_client_that_falls_silent_is_let_go(served, stack, monkeypatch):
+    monkeypatch.setattr(http, "STALL_SECONDS", 0.05)
+    api, _ = served.project()
+    headers = "Content-Type: multipart/form-data; boundary=edge\r\nContent-Length: 1000\r\n"
+    assert answer(served.open(api, "/v1/models", "POST", headers)).startswith("HTTP/1.1 408")
+    assert list(stack.scratch.root.iterdir()) == []
+    served.server.config.timeout_keep_alive = 0.05
+    with socket.create_connection(("127.0.0.1", served.port), 60) as silent:
+        assert answer(silent) == ""
