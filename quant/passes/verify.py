@@ -76,7 +76,10 @@ def _is_complete(op: Op) -> bool:
         needed = max(len(op.inputs), 1)
     if not op.outputs or len(op.inputs) < needed or None in op.inputs[:needed]:
         return False
-    return filter is None or filter.rank in (None, len(op.input(filter.index).shape))
+    if filter is None:
+        return True
+    weights = op.input(filter.index)
+    return filter.rank in (None, len(weights.shape)) or not (weights.shape or weights.is_constant)
 
 
 def _shape_faults(op: Op) -> Iterator[str]:

@@ -59,6 +59,8 @@ class _Shared:
         self.built = built
         self.initializers: dict[int, int] = {}
         self.evaluator = Evaluator()
+        # Converters declare a tensor whose rank they do not know as a scalar. These still are.
+        self.unranked: set[Tensor] = set()
         self.depth = self.visited = self.unrolled_ops = self.unrolled_weights = 0
 
 
@@ -127,7 +129,9 @@ class _Walk:
     def _add(self, op: Op) -> list[Tensor]:
         if self.lists and op.kind in _LIST_OPS and (result := self.lists.access(op)):
             return [result]
-        if not any(tensor.open_shape for tensor in op.operands):
+        if op.custom_code or not self.shared.unranked.isdisjoint(op.operands):
+            self.shared.unranked.update(tensor for tensor in op.outputs if not tensor.shape)
+        elif not any(tensor.open_shape for tensor in op.operands):
             op.outputs = self._sized(op)
             if not any(t.open_shape for t in op.outputs) and (results := self._folded(op)):
                 return results
@@ -136,7 +140,7 @@ class _Walk:
 
     def _sized(self, op: Op) -> list[Tensor]:
         """The results of an op whose operands all have fixed shapes."""
-        if not any(tensor.open_shape for tensor in op.outputs) or op.custom_code:
+        if all(tensor.shape and not tensor.open_shape for tensor in op.outputs):
             return op.outputs
         try:
             shapes = result_shapes(op)
@@ -147,15 +151,20 @@ class _Walk:
         if shapes is None or min(min(shape, default=0) for shape in shapes) < 0:
             return op.outputs
         pairs = zip(op.outputs, shapes, strict=True)
-        return [replace(tensor, shape=shape, open_shape=None) for tensor, shape in pairs]
+        return [
+            t
+            if (t.shape, t.open_shape) == (shape, None)
+            else replace(t, shape=shape, open_shape=None)
+            for t, shape in pairs
+        ]
 
     def _folded(self, op: Op) -> list[Tensor] | None:
         if not op.operands or not op.outputs:
             return None
         first = op.input(0) if op.inputs[0] else op.operands[0]
-        # A custom op's results are declared as scalars where their shapes are not known.
-        if op.kind == "SHAPE" and first.shape:
-            return [Tensor.constant(op.name, first.shape, op.output.dtype)]
+        if op.kind in ("SHAPE", "RANK") and first.shape:
+            sizes = first.shape if op.kind == "SHAPE" else len(first.shape)
+            return [Tensor.constant(op.name, sizes, op.output.dtype)]
         if has_role(op, "reshape") and first.shape == op.output.shape and first.shape:
             return [first]
         tensors = (*op.operands, *op.outputs)
@@ -237,6 +246,9 @@ class _Walk:
         indices = []
         for callee in callees:
             values = [passed[p] if p in moved else replace(t) for p, t in enumerate(callee.inputs)]
+            shared.unranked.update(
+                t for t, outer in zip(values, passed, strict=False) if outer.shape and not t.shape
+            )
             built = _Walk(shared).build(callee, staying(values), values)
             if has_role(op, "loop") and callee is callees[1]:
                 built.outputs = staying(built.outputs)
@@ -247,6 +259,10 @@ class _Walk:
         kept = replace(op, callees=tuple(indices))
         kept.inputs = [*op.inputs[:skipped], *staying(passed)]
         self.ops.append(kept)
+        if any(
+            not t.shape and t in shared.unranked for i in indices for t in shared.built[i].outputs
+        ):
+            shared.unranked.update(tensor for tensor in op.outputs if not tensor.shape)
         if not has_role(op, "loop"):
             return op.outputs
         kept.outputs = staying(op.outputs)

@@ -12,7 +12,7 @@ CASES = RULED | VARIANTS
 FLOAT_IN_INT16 = {
     kind
     for kind, row in OPS.items()
-    if row.integer and not (row.integer.int16_version or row.rewrites or row.filter)
+    if row.integer and not (row.integer.int16_version or row.rewrites or row.filter or row.clamp)
 }
 
 
