@@ -10,11 +10,13 @@ from quant.api.report import Report
 from quant.api.requests import Compare, Quantize
 from quant.backends.litert.reader import read
 from quant.backends.litert.writer import serialize
+from quant.backends.registry import BACKENDS
 from quant.engine import handle
 from quant.ir.graph import Model
 from quant.passes.canonicalize import canonicalize
-from quant.search.quantizer import Quantizer
-from quant.system.stages import Stages
+from quant.passes.legalize import Legalizer
+from quant.passes.recognize import recognize
+from quant.plan.precision import requested_precisions
 
 EFFORT = "fast"
 KERNELS = (OpResolverType.AUTO, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
@@ -121,5 +123,7 @@ def convert(folder, model, data=None, *, calibrate=True, cache=None, **recipe):
 
 def legalized(model, recipe):
     """The float model as the planner gets it, after every pass."""
-    canonical = canonicalize(model, recipe)[0]
-    return Quantizer(canonical, recipe, {}, 1, Stages(lambda stage, fraction: None)).model
+    backend = BACKENDS[recipe.target]
+    legalizer = Legalizer(recognize(canonicalize(model, recipe)[0], recipe), recipe, backend)
+    asked = requested_precisions(legalizer.model, recipe, backend)
+    return legalizer.legalized({op.layer: precision for op, precision in asked.items()})

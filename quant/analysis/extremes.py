@@ -94,9 +94,9 @@ class _Probe:
         self.axes: dict[tuple[int, ...], Tensor] = {}
         pairs = list(zip(self.tensors, self.widths, strict=True))
         self.inputs = list(subgraph.inputs)
-        # Around a custom op, a tensor of unknown shape is declared as a scalar.
-        has_custom = any(op.custom_code for op in subgraph.ops)
-        self.shapeless = {tensor for tensor in self.tensors if has_custom and not tensor.shape}
+        # After a custom op or a loop, a tensor of unknown shape is declared as a scalar.
+        unranked = any(op.custom_code or op.callees for op in subgraph.ops)
+        self.shapeless = {tensor for tensor in self.tensors if unranked and not tensor.shape}
         self.outputs = [self._extreme(kind, *pair) for kind in ("MIN", "MAX") for pair in pairs]
         softmaxes = [op.input(0) for op in subgraph.ops if gives_probabilities(op)]
         self.peaked = [tensor for tensor in dict.fromkeys(softmaxes) if tensor in self.tensors]

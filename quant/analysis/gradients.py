@@ -27,7 +27,7 @@ def backward(
     rule = definition(op).gradient
     if callable(rule):
         found = rule(op, gradients[0], result, xs)
-    elif rule == "by position" and _has_known_positions(op):
+    elif rule == "by position" and _has_known_positions(op, values):
         return _moved_back(op, gradients, live)
     else:
         return [
@@ -55,9 +55,12 @@ def _guess(gradients: list[Array], result: Array, x: Array, random: np.random.Ge
     return random.standard_normal(x.shape, np.float32) * np.float32(spread)
 
 
-def _has_known_positions(op: Op) -> bool:
+def _has_known_positions(op: Op, values: Mapping[Tensor, Array]) -> bool:
     fixed = all(t.is_float or t.is_constant for t in op.operands)
-    static = all(t.open_shape is None for t in (*op.operands, *op.outputs))
+    static = all(
+        t.shape == values[t].shape and not t.open_shape
+        for t in values.keys() & {*op.operands, *op.outputs}
+    )
     exact = sum(tensor.size for tensor in op.operands) < 1 << 24  # positions travel as float32
     return fixed and static and exact
 

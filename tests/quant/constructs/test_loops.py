@@ -245,6 +245,6 @@ def test_a_loop_whose_shapes_the_converter_left_out(scheme, tmp_path):
     for tensor in (*inner, *loop.outputs, *model.subgraphs[0].outputs):
         if not tensor.is_constant:
             tensor.shape, tensor.open_shape = (), None
-    result = convert(tmp_path, model, scheme=scheme)
+    result = convert(tmp_path, model, scheme=scheme, effort="balanced")
     assert result.sqnr_db() > 25
     assert scheme == "dynamic" or not result.float_ops
