@@ -1,4 +1,4 @@
-"""Turns TensorFlow models into checked integer TFLite files."""
+"""Turns TensorFlow, PyTorch and ONNX models into checked integer TFLite files."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fewbits.client import Client
     from fewbits.library import compare, inspect, quantize
     from fewbits.result import QualityWarning, Result
+    from fewbits.runnable import Runnable
     from quant.api.errors import FewbitsError, InputError
     from quant.api.recipe import Recipe
     from quant.api.report import Comparison, Finding, ModelSummary, Report
@@ -29,6 +30,7 @@ __all__ = [
     "Recipe",
     "Report",
     "Result",
+    "Runnable",
     "compare",
     "inspect",
     "quantize",
@@ -39,6 +41,7 @@ _HOMES = {
     "fewbits.client": ("Client",),
     "fewbits.library": ("compare", "inspect", "quantize"),
     "fewbits.result": ("QualityWarning", "Result"),
+    "fewbits.runnable": ("Runnable",),
     "quant.api.errors": ("FewbitsError", "InputError"),
     "quant.api.recipe": ("Recipe",),
     "quant.api.report": ("Comparison", "Finding", "ModelSummary", "Report"),

@@ -5,18 +5,26 @@ from __future__ import annotations
 import atexit
 import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, TypeAlias, Unpack
 
 from fewbits.files import PathLike, check_outputs
+from fewbits.namesakes import own_packages
 from fewbits.recipes import RecipeKeywords, RecipeLike, checked_threads, recipe_fields
 from fewbits.result import Result
 from fewbits.staging import DataLike, ModelLike, Stage
+from quant.api.errors import InputError
 from quant.api.recipe import TargetName, parse_recipe
 from quant.api.report import Comparison, ModelSummary
 from quant.api.requests import Compare, InspectModel, Progress, Quantize
 from quant.process.child import run
 from quant.process.spawn import Child, Launcher
+
+if TYPE_CHECKING:
+    from fewbits.runnable import Runnable
+
+Metric: TypeAlias = Callable[["Runnable"], float]
 
 
 def quantize(
@@ -27,6 +35,7 @@ def quantize(
     output: PathLike | None = None,
     recipe: RecipeLike = None,
     progress: Progress | None = None,
+    metric: Metric | None = None,
     threads: int | None = None,
     pictures: bool = False,
     **fields: Unpack[RecipeKeywords],
@@ -37,6 +46,9 @@ def quantize(
     `eval_data` are each a path, an array, a dict of arrays, or an iterable of samples or batches,
     with or without labels. `recipe` is a dict or the path of a JSON file, and other keywords
     override its fields. `progress` is called with a stage's name and the finished fraction.
+
+    `metric` scores a Runnable model, higher for better. The report gives it for the source and
+    the result, and `goal={"max_accuracy_drop": ...}` limits how far it may fall.
     With `pictures`, the report shows the samples that changed most.
 
     Raises InputError when the model, the data or the recipe is at fault, else FewbitsError.
@@ -44,6 +56,7 @@ def quantize(
     with _child() as child, Stage() as stage:
         check_outputs([output] if output else [], [model, data, eval_data, recipe])
         parsed, threads = parse_recipe(recipe_fields(recipe, fields)), checked_threads(threads)
+        scorer = _scorer(metric)
         source, calibration, evaluation = stage.job(model, data, eval_data, parsed.input_shapes)
         request = Quantize(
             recipe=parsed,
@@ -54,7 +67,7 @@ def quantize(
             threads=threads,
             pictures=pictures,
         )
-        report = run(request, child=child, progress=progress)
+        report = run(request, child=child, progress=progress, metric=scorer)
         return Result(Path(request.output).read_bytes(), report)
 
 
@@ -91,6 +104,16 @@ def compare(
             data=str(samples),
         )
         return run(request, child=child, progress=progress)
+
+
+def _scorer(metric: Metric | None) -> Callable[[Path], float] | None:
+    if metric is None:
+        return None
+    if not callable(metric):
+        raise InputError("bad_metric", "The metric must be a function that takes a model.")
+    with own_packages():
+        from fewbits.runnable import scorer  # LiteRT, which other callers need not load
+    return scorer(metric)
 
 
 def _child() -> Child:

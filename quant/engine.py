@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,13 @@ from quant.pipeline import quantize
 
 
 def handle(
-    request: Request, progress: Progress
+    request: Request, progress: Progress, metric: Callable[[Path], float] | None = None
 ) -> Report | Comparison | ModelSummary | DataSummary:
+    """`metric` is the caller's own score of a .tflite file, higher for better."""
     with np.errstate(all="ignore"):  # values that are not finite are dealt with where they matter
         match request:
             case Quantize():
-                return quantize(request, progress)
+                return quantize(request, progress, metric)
             case Compare():
                 return compare(request, progress)
             case InspectModel():

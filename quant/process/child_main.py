@@ -17,12 +17,24 @@ import sys
 import tempfile
 import threading
 import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, NoReturn
 
 import msgspec
 
 from quant.api.errors import FewbitsError, InputError
-from quant.process.child_messages import Advanced, Answered, Event, Exited, Failed, Started, Task
+from quant.process.child_messages import (
+    Advanced,
+    Answered,
+    Event,
+    Exited,
+    Failed,
+    Score,
+    Started,
+    Task,
+)
 
 
 def main() -> None:
@@ -77,21 +89,29 @@ def _fork_on_demand(control: socket.socket) -> NoReturn:
 
 
 def _answer(parent: socket.socket) -> NoReturn:
-    lock = threading.Lock()
+    lock, lines = threading.Lock(), parent.makefile("rb")
+    scores: SimpleQueue[bytes] = SimpleQueue()
 
     def send(event: Event) -> None:
         with lock, contextlib.suppress(ConnectionError):
             parent.sendall(_line(event))
 
+    def progress(stage: str, fraction: float) -> None:
+        send(Advanced(stage, fraction))
+
+    def metric(path: Path) -> float:
+        send(Score(str(path)))
+        return float(scores.get())
+
     try:
         send(Started(os.getpid()))
-        task = msgspec.json.decode(parent.makefile("rb").readline(), type=Task)
-        threading.Thread(target=_end_with, args=(parent, task.scratch), daemon=True).start()
+        task = msgspec.json.decode(lines.readline(), type=Task)
+        threading.Thread(target=_listen, args=(lines, scores, task.scratch), daemon=True).start()
         os.environ["TMPDIR"] = tempfile.tempdir = task.scratch[0]
         os.chdir(task.cwd)
         from quant.engine import handle
 
-        answer = handle(task.request, lambda stage, fraction: send(Advanced(stage, fraction)))
+        answer = handle(task.request, progress, metric if task.has_metric else None)
         send(Answered(msgspec.Raw(_line(answer).rstrip())))
     except Exception as error:
         send(_failure(error))
@@ -99,9 +119,11 @@ def _answer(parent: socket.socket) -> NoReturn:
         os._exit(0)  # an orderly shutdown of TensorFlow takes a second
 
 
-def _end_with(parent: socket.socket, scratch: list[str]) -> None:
+def _listen(parent: Iterable[bytes], scores: SimpleQueue[bytes], scratch: list[str]) -> None:
+    """Pass on the parent's answers until it hangs up, and then end with it."""
     with contextlib.suppress(OSError):
-        parent.recv(1)
+        for line in parent:
+            scores.put(line)
     for folder in scratch:
         shutil.rmtree(folder, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)

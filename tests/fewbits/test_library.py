@@ -11,7 +11,7 @@ import fewbits
 from testkit.builder import Builder, write_case
 
 PUBLIC = """Client Comparison Dataset FewbitsError Finding InputError Job Model ModelSummary
-QualityWarning Recipe Report Result compare inspect quantize"""
+QualityWarning Recipe Report Result Runnable compare inspect quantize"""
 
 
 def test_the_public_names():
@@ -68,6 +68,29 @@ def test_a_keras_model_with_a_layer_of_the_callers_own(capsys):
     assert capsys.readouterr().out == ""
 
 
+def test_the_callers_metric_steers_the_goal_with_real_values(case):
+    samples = np.load(case[1])["x"][:, 0]
+    expected, seen = fewbits.Runnable(case[0].read_bytes())(samples), []
+    assert expected.shape == (64, 5)
+
+    def closeness(model):
+        seen.append(model.content)
+        return -np.abs(model(x=samples) - expected).max()
+
+    loose, tight = (
+        fewbits.quantize(*case, metric=closeness, io="int16", goal={"max_accuracy_drop": drop})
+        for drop in (1, 0.003)
+    )
+    assert len(loose.model) < len(tight.model) and tight.report.verdict == "ok"
+    assert tight.model in seen
+    assert -0.003 <= closeness(fewbits.Runnable(tight.model)) < 0
+
+
+def test_an_error_in_the_metric_is_the_callers_own(case):
+    with pytest.raises(ZeroDivisionError):
+        fewbits.quantize(*case, metric=lambda model: 1 / 0, goal={"max_accuracy_drop": 0.1})
+
+
 def test_a_result_that_is_not_ok_warns_at_the_callers_line(case):
     with pytest.warns(fewbits.QualityWarning) as caught:
         fewbits.quantize(*case, effort="fast", goal={"max_bytes": 10})
@@ -83,6 +106,9 @@ def test_a_result_that_is_not_ok_warns_at_the_callers_line(case):
         ({"output": "data.npz"}, "also an input"),
         ({"threads": -1}, "at least 1"),
         ({"threads": 1.5}, "whole number"),
+        ({"metric": 0.9}, "must be a function"),
+        ({"metric": lambda model: float("nan"), "goal": {"max_accuracy_drop": 1}}, "returned nan"),
+        ({"eval_data": iter(())}, "In the evaluation data"),
         ({"sheme": "w8a8"}, "Did you mean 'scheme'"),
         ({"goal": {1, object()}}, "JSON values only"),
     ],

@@ -17,7 +17,7 @@ from quant.api.report import DataSummary
 requests_seen = []
 
 
-def handle(request, progress):
+def handle(request, progress, metric):
     script = getattr(request, "model", None) or request.data
     requests_seen.append(script)
     print("chatter")
