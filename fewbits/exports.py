@@ -58,10 +58,14 @@ def check(args: argparse.Namespace, inputs: Iterable[object] = ()) -> None:
 
 def finish(args: argparse.Namespace, report: Report, title: str, job: Job | None) -> int:
     """With the model in place, write the rest, print the summary and give the exit status."""
-    from fewbits.summaries import comparison_lines, print_json
+    from fewbits.summaries import print_json, summary
 
     files: dict[PathLike, Iterable[bytes]] = {
-        path: [_page(report, title, args.output, job) if _is_page(path) else _json(report)]
+        path: [
+            _page(report, title, args.output, job)
+            if _is_page(path)
+            else f"{report.to_json()}\n".encode()
+        ]
         for path in _reports(args)
     }
     if args.c_array:
@@ -71,7 +75,7 @@ def finish(args: argparse.Namespace, report: Report, title: str, job: Job | None
         files[args.c_array] = source(_chunks(args.output), name)
         files[args.c_array.with_suffix(".h")] = [header(_chunks(args.output), name)]
     write(files)
-    lines = [*comparison_lines(report), "", f"Wrote {', '.join(map(str, _paths(args)))}"]
+    lines = [*summary(report).lines(), "", f"Wrote {', '.join(map(str, _paths(args)))}"]
     if STANDARD_OUTPUT not in args.report:
         say(*lines)
     else:
@@ -106,9 +110,3 @@ def _page(report: Report, title: str, model: PathLike, job: Job | None) -> bytes
     made_at = job.finished_at if job and job.finished_at else datetime.now(UTC)
     origin = Origin(made_at=made_at, sha256=sha256, job_id=job.id if job else None)
     return render_report(report, title, origin).encode()
-
-
-def _json(report: Report) -> bytes:
-    import msgspec
-
-    return msgspec.json.format(msgspec.json.encode(report)) + b"\n"

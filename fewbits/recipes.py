@@ -20,6 +20,7 @@ from quant.api.recipe import (
     MAX_RECIPE_BYTES,
     Effort,
     IoType,
+    Kind,
     Recipe,
     Scheme,
     TargetName,
@@ -40,6 +41,8 @@ class RecipeKeywords(TypedDict, total=False):
     activations: Mapping[str, Any]
     overrides: Sequence[Mapping[str, Any]]
     goal: Mapping[str, float]
+    judge: Mapping[str, Kind]
+    split_outputs: bool
     preprocess: Mapping[str, Any]
     input_shapes: Mapping[str, Sequence[int]]
     signature: str

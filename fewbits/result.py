@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from dataclasses import dataclass
 
+from fewbits.summaries import summary
 from quant.api.report import Report
 
 
@@ -25,5 +26,10 @@ class Result:
             warnings.warn(message, QualityWarning, stacklevel=4)  # the caller of `quantize`
 
     def __repr__(self) -> str:
-        verdict, sqnr_db = self.report.verdict, self.report.sqnr_db
-        return f"<Result {verdict}, {len(self.model):,} bytes, SQNR {sqnr_db:.1f} dB>"
+        report = self.report
+        verdict = ", ".join(dict.fromkeys(["degraded"] * report.degraded + [report.verdict]))
+        worst = min((output.sqnr_db for output in report.outputs), default=report.sqnr_db)
+        return f"<Result {verdict}, {len(self.model):,} bytes, SQNR {worst:.1f} dB>"
+
+    def _repr_html_(self) -> str:
+        return summary(self.report).html()

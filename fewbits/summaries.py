@@ -1,30 +1,92 @@
-"""The engine's answers as a few lines for a terminal."""
+"""The engine's answers in a few lines, for a terminal or a notebook."""
 
 from __future__ import annotations
 
+import html
 import json
-import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import msgspec
 
 from fewbits.terminal import columns, plain
-from quant.api.report import Comparison, Finding, ModelSummary, Output, Port, Report, TargetFit
+from quant.api.report import (
+    Answer,
+    Comparison,
+    Finding,
+    Judgement,
+    ModelSummary,
+    Output,
+    Port,
+    Report,
+    TargetFit,
+)
 
 MAX_ROWS = 8
+MAX_CHANGE_CHARACTERS = 300
 WIDTH = 100
-VERDICTS = {
-    "ok": "ok",
-    "goal_missed": "goal missed: this is the closest file that was found",
-    "degraded": "degraded: the outputs differ too much from the source's",
-}
+DEGRADED = "degraded: the outputs differ too much from the source's"
+GOAL_MISSED = "goal missed: this is the closest file that was found"
 SAMPLES = {
     "eval_data": "evaluation samples",
     "held_out": "samples kept out of the fit",
     "calibration": "calibration samples",
     "synthetic": "synthetic samples",
 }
+
+Row = tuple[str, str]
+
+
+@dataclass
+class Summary:
+    """Titled rows, then the findings, of which the engine puts the real cause first."""
+
+    rows: list[Row]
+    findings: list[Finding]
+
+    def lines(self) -> list[str]:
+        lines = columns(self.rows)
+        for text, change in self._paragraphs():
+            wrapped = textwrap.wrap(text, WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+            lines += ["", *wrapped, *([f"  In the recipe: {change}"] if change else [])]
+        return lines
+
+    def html(self) -> str:
+        """With no script or style sheet, which a notebook would strip or let leak."""
+        left = 'style="text-align: left"'
+        rows = "".join(
+            f"<tr><th {left}>{title}</th><td {left}>{html.escape(plain(text))}</td></tr>"
+            for title, text in self.rows
+        )
+        findings = "".join(
+            f"<p>{html.escape(text)} <code>{html.escape(change)}</code></p>"
+            for text, change in self._paragraphs()
+        )
+        return f'<div class="tex2jax_ignore mathjax_ignore"><table>{rows}</table>{findings}</div>'
+
+    def _paragraphs(self) -> Iterator[tuple[str, str]]:
+        gravity = ("error", "warning", "info").index
+        for finding in sorted(self.findings, key=lambda found: gravity(found.severity))[:MAX_ROWS]:
+            change = json.dumps(finding.recipe_change) if finding.recipe_change else ""
+            if len(change) > MAX_CHANGE_CHARACTERS:
+                change = "this finding's recipe_change, which the JSON report holds"
+            yield plain(f"{finding.severity}: {finding.message} {finding.remedy}"), change
+        if len(self.findings) > MAX_ROWS:
+            yield f"The full report has {len(self.findings) - MAX_ROWS:,} more findings.", ""
+
+
+def summary(answer: Comparison | ModelSummary) -> Summary:
+    rows = _model_rows(answer) if isinstance(answer, ModelSummary) else _comparison_rows(answer)
+    return Summary(list(rows), answer.findings)
+
+
+def _as_html(answer: Comparison | ModelSummary) -> str:
+    return summary(answer).html()
+
+
+# IPython looks for this method. The engine's types know nothing of how they are shown.
+setattr(Answer, "_repr_html_", _as_html)  # noqa: B010
 
 
 def print_json(answer: object) -> None:
@@ -40,49 +102,70 @@ def size_text(count: float) -> str:
     return f"{count:.3g} GB"
 
 
-def comparison_lines(result: Comparison) -> list[str]:
-    size, latency, checked = result.size, result.latency, result.checked_on
-    rows = [("Verdict", VERDICTS[result.verdict])]
+def _comparison_rows(result: Comparison) -> Iterator[Row]:
+    verdicts = [DEGRADED] * result.degraded + [GOAL_MISSED] * (result.verdict == "goal_missed")
+    yield from _titled("Verdict", verdicts or [result.verdict])
+    # Stable, so outputs that lose nothing keep their order.
+    outputs = sorted(result.outputs, key=lambda output: (not output.degraded, -(output.loss or 0)))
+    yield from _quality_rows(result, outputs)
     if isinstance(result, Report):
-        rows.append(("Recipe", f"{result.recipe.scheme}, effort {result.recipe.effort}"))
-        rows.append(("Target", _fit(result.target)))
+        recipe = result.recipe
+        yield "Written", f"{result.written or recipe.scheme}; effort {recipe.effort}"
+        yield "Target", _fit(result.target)
+    elif result.written:
+        yield "Holds", result.written
+    size, latency = result.size, result.latency
     sizes = f"{size_text(size.source_bytes)} -> {size_text(size.bytes)}"
-    quality = _quality(result.sqnr_db, result.agreement)
-    rows += [
-        ("Size", f"{sizes} ({size.bytes / size.source_bytes:.0%} of the source)"),
-        ("Quality", f"{quality}, on {checked.samples:,} {SAMPLES[checked.source]}"),
-        ("Latency", f"{latency.float_ms:.3g} ms -> {latency.quantized_ms:.3g} ms on one thread"),
-        *_ports(result.inputs, result.outputs),
-    ]
-    blamed = sorted(result.layers, key=lambda layer: -(layer.error_share or 0))[:3]
+    yield "Size", f"{sizes} ({size.bytes / size.source_bytes:.0%} of the source)"
+    yield "Latency", f"{latency.float_ms:.3g} ms -> {latency.quantized_ms:.3g} ms on one thread"
+    yield from _port_rows(result.inputs, outputs)
     if result.verdict != "ok":
-        rows += [
-            ("Error from", f"{_shortened(layer.name)} ({layer.op}), {layer.error_share:.0%}")
+        blamed = sorted(result.layers, key=lambda layer: -(layer.error_share or 0))[:3]
+        shares = [
+            f"{layer.label or layer.name} ({layer.op}), about {layer.error_share:.0%}"
             for layer in blamed
             if layer.error_share
         ]
-    return [*columns(rows), *_findings(result.findings)]
+        yield from _titled("Error from", shares)
 
 
-def model_lines(model: ModelSummary) -> list[str]:
-    ops = sorted(model.ops.items(), key=lambda pair: -pair[1])
-    rows = [
-        ("Format", f"{model.format}, {size_text(model.bytes)}"),
-        ("Parameters", f"{model.parameters:,}, {'quantized' if model.quantized else 'float'}"),
-        *([("Fake-quant", f"{model.fake_quants:,} nodes")] if model.fake_quants else []),
-        *([("Signatures", ", ".join(model.signatures))] if model.signatures else []),
-        *_ports(model.inputs, model.outputs),
-        *_titled("Ops", textwrap.wrap(", ".join(f"{op}:{n}" for op, n in ops), WIDTH - 12)),
-    ]
+def _quality_rows(result: Comparison, worst_first: list[Output]) -> Iterator[Row]:
+    checked, several = result.checked_on, len(worst_first) > 1
+    samples = f"{checked.samples:,} {SAMPLES[checked.source]}"
+    if checked.calibration_samples:
+        samples += f" and {checked.calibration_samples:,} that were in it"
+    if worst_first and (judgements := worst_first[0].judgements):
+        worst = f", at the worst output, {worst_first[0].name}" if several else ""
+        yield "Task", f"{_loss(judgements[0])}{worst}"
+    if result.metric:
+        yield "Metric", f"{result.metric.source:.6g} -> {result.metric.quantized:.6g}"
+    quality = f"SQNR {result.sqnr_db:.1f} dB"
+    if several:
+        quality += f" on average, {min(output.sqnr_db for output in worst_first):.1f} dB at worst"
+    if result.agreement is not None:
+        quality += f", agreement {result.agreement:.1%}"
+    yield "Quality", f"{quality}, on {samples}"
+
+
+def _loss(judgement: Judgement) -> str:
+    span = f"{judgement.loss_low:.1f} to {judgement.loss_high:.1f}"
+    return f"an estimated {judgement.loss:.1f} points lost ({span})"
+
+
+def _model_rows(model: ModelSummary) -> Iterator[Row]:
+    yield "Format", f"{model.format}, {size_text(model.bytes)}"
+    yield "Parameters", f"{model.parameters:,}, {'quantized' if model.quantized else 'float'}"
+    if model.fake_quants:
+        yield "Fake-quant", f"{model.fake_quants:,} nodes"
+    if model.signatures:
+        yield "Signatures", ", ".join(model.signatures)
+    yield from _port_rows(model.inputs, model.outputs)
+    ops = ", ".join(f"{op}:{n}" for op, n in sorted(model.ops.items(), key=lambda pair: -pair[1]))
+    yield from _titled("Ops", textwrap.wrap(ops, WIDTH - 12))
     if model.target:
-        refusals = [f"{r.op} at {r.tensor}: {r.reason} {r.remedy}" for r in model.target.refusals]
-        rows += [("Target", _fit(model.target)), *_titled("Refused", _few(refusals))]
-    return [*columns(rows), *_findings(model.findings)]
-
-
-def _quality(sqnr_db: float, agreement: float | None) -> str:
-    agrees = "" if agreement is None else f", top-1 agreement {agreement:.1%}"
-    return f"SQNR {sqnr_db:.1f} dB{agrees}"
+        yield "Target", _fit(model.target)
+        refusals = [f"{r.op} at {r.tensor}: {r.reason}. {r.remedy}" for r in model.target.refusals]
+        yield from _titled("Refused", _few([[refusal] for refusal in refusals]))
 
 
 def _fit(fit: TargetFit) -> str:
@@ -97,42 +180,44 @@ def _fit(fit: TargetFit) -> str:
     return ", ".join(parts)
 
 
-def _ports(inputs: Sequence[Port], outputs: Sequence[Port]) -> list[tuple[str, str]]:
-    def describe(port: Port) -> str:
-        parts = [f"{port.name}: {port.type} {port.shape}"]
+def _port_rows(inputs: Sequence[Port], outputs: Sequence[Port]) -> Iterator[Row]:
+    has_signatures = len({port.signature for port in (*inputs, *outputs)}) > 1
+
+    def describe(port: Port) -> list[str]:
+        name = f"{port.signature}/{port.name}" if has_signatures else port.name
+        parts = [f"{name}: {port.type} {port.shape}"]
         if port.scale is not None:
             parts.append(f"scale {port.scale:.9g}, zero point {port.zero_point}")
-        if isinstance(port, Output) and len(outputs) > 1:
-            parts.append(_quality(port.sqnr_db, port.agreement))
-        if isinstance(port, Output) and port.accuracy is not None:
+        if not isinstance(port, Output):
+            return [", ".join(parts)]
+        if len(outputs) > 1:
+            parts.append(f"SQNR {port.sqnr_db:.1f} dB")
+        if port.accuracy is not None:
             parts.append(f"accuracy {port.float_accuracy:.1%} -> {port.accuracy:.1%}")
-        return ", ".join(parts)
+        return [", ".join(parts), *map(_judgement, port.judgements[:3])]
 
-    return [
-        *_titled("Inputs", _few([describe(port) for port in inputs])),
-        *_titled("Outputs", _few([describe(port) for port in outputs])),
-    ]
+    yield from _titled("Inputs", _few([describe(port) for port in inputs]))
+    yield from _titled("Outputs", _few([describe(port) for port in outputs]))
 
 
-def _titled(title: str, lines: list[str]) -> list[tuple[str, str]]:
+def _judgement(judgement: Judgement) -> str:
+    figures = [f"{judgement.measure} {judgement.value:.3g}"]
+    details = judgement.details
+    if "perplexity" in details and "float_perplexity" in details:
+        figures.append(
+            f"perplexity {details['float_perplexity']:.4g} -> {details['perplexity']:.4g}"
+        )
+    if "kl" in details:
+        figures.append(f"KL {details['kl']:.3g}")
+    figures.append(f"{judgement.loss:.1f} points" + ("" if judgement.holds else ", too many"))
+    reading = " ".join(filter(None, [judgement.part, "as", judgement.kind]))
+    return f"  {reading}: {', '.join(figures)}"
+
+
+def _titled(title: str, lines: list[str]) -> list[Row]:
     return [("" if index else title, line) for index, line in enumerate(lines)]
 
 
-def _few(lines: list[str]) -> list[str]:
-    rest = len(lines) - MAX_ROWS
-    return lines if rest <= 0 else [*lines[:MAX_ROWS], f"and {rest:,} more"]
-
-
-def _shortened(text: str) -> str:
-    """TensorFlow names a fused op after all its parts, joined by ";". The first part is enough."""
-    return re.sub(r";\S*[^\s,.:]", "...", text)
-
-
-def _findings(findings: list[Finding]) -> Iterator[str]:
-    gravest_first = sorted(findings, key=lambda f: ("error", "warning", "info").index(f.severity))
-    for finding in gravest_first[:MAX_ROWS]:
-        yield ""
-        text = plain(f"{finding.severity}: {_shortened(finding.message)} {finding.remedy}")
-        yield from textwrap.wrap(text, WIDTH, subsequent_indent="  ", break_on_hyphens=False)
-    if len(findings) > MAX_ROWS:
-        yield from ("", f"The full report has {len(findings) - MAX_ROWS:,} more findings.")
+def _few(items: list[list[str]]) -> list[str]:
+    rest = [f"and {len(items) - MAX_ROWS:,} more"] if len(items) > MAX_ROWS else []
+    return [line for lines in items[:MAX_ROWS] for line in lines] + rest

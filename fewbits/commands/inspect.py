@@ -19,15 +19,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     with Child() as child:
         from fewbits.recipes import recipe_fields
-        from fewbits.summaries import model_lines, print_json
+        from fewbits.summaries import print_json, summary
         from quant.api.requests import InspectModel
         from quant.process.child import run
 
         recipe_fields(None, {"target": args.target})
         request = InspectModel(model=str(existing(args.model, "model")), target=args.target)
-        summary = run(request, child=child)
+        model = run(request, child=child)
     if args.json:
-        print_json(summary)
+        print_json(model)
     else:
-        say(*model_lines(summary))
+        say(*summary(model).lines())
     return 0

@@ -7,7 +7,7 @@ import itertools
 from typing import TYPE_CHECKING
 
 from fewbits import exports
-from fewbits.summaries import comparison_lines, print_json, size_text
+from fewbits.summaries import print_json, size_text, summary
 from fewbits.terminal import columns, progress_bar, say
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def _show(client: Client, args: argparse.Namespace) -> int:
     if job.error:
         say("", job.error.message)
     if job.status == "succeeded":
-        say("", *comparison_lines(client.report(job)))
+        say("", *summary(client.report(job)).lines())
     return 0
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,8 @@ WORD_FLAGS = {
     "target": TARGETS,
     "io": "auto, float32, int8, uint8, int16",
 }
+KINDS = "classes, tokens, scores, detections, mask, embedding, values, state, ignore"
+GOALS = ("min_sqnr_db", "min_agreement", "max_accuracy_drop", "max_bytes")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,9 +49,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     switch = argparse.BooleanOptionalAction
     flag("--narrow-range", action=switch, help="weights leave out the lowest code; default: on")
     flag("--per-axis", action=switch, help="weights have a scale per channel; default: on")
+    flag("--split-outputs", action=switch, help="an output of unlike parts becomes one for each")
+    add_judge_argument(flag)
     flag("--min-sqnr-db", type=float, metavar="DB", help="goal: the smallest file this close")
-    flag("--min-agreement", type=float, metavar="A", help="goal: the same for top-1, 0 to 1")
+    flag("--min-agreement", type=float, metavar="A", help="goal: the same for decisions, 0 to 1")
+    flag("--max-accuracy-drop", type=float, metavar="D", help="goal: the same for labels, 0 to 1")
     flag("--max-bytes", type=int, metavar="N", help="goal: the best file of this size or less")
+
+
+def add_judge_argument(flag: Callable[..., object]) -> None:
+    meaning = f"what an output is, where the guess is wrong: {KINDS}; may be repeated"
+    flag("--judge", action="append", default=[], type=_named, metavar="OUTPUT=KIND", help=meaning)
+
+
+def _named(text: str) -> tuple[str, str]:
+    name, _, value = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"{text!r} needs a name, then = and its value")
+    return name, value
 
 
 def run(args: argparse.Namespace) -> int:
@@ -98,7 +116,7 @@ def _checked_recipe(args: argparse.Namespace) -> dict[str, Any]:
     paths = [existing(path, role) for role, path in inputs.items() if path is not None]
     exports.check(args, [*paths, args.recipe])
     flags = vars(args)
-    changes = {name: flags[name] for name in WORD_FLAGS}
+    changes = {name: flags[name] for name in (*WORD_FLAGS, "split_outputs")}
     sections = {
         "weights": {
             "num_bits": args.weight_bits,
@@ -107,7 +125,8 @@ def _checked_recipe(args: argparse.Namespace) -> dict[str, Any]:
             "block_size": args.block_size,
         },
         "activations": {"num_bits": args.activation_bits},
-        "goal": {name: flags[name] for name in ("min_sqnr_db", "min_agreement", "max_bytes")},
+        "judge": dict(args.judge),
+        "goal": {name: flags[name] for name in GOALS},
     }
     for section, values in sections.items():
         changes[section] = {k: v for k, v in values.items() if v is not None} or None

@@ -12,6 +12,17 @@ Verdict = Literal["ok", "goal_missed", "degraded"]
 Severity = Literal["info", "warning", "error"]
 
 
+class Answer(msgspec.Struct, kw_only=True):
+    """A whole document, as the REST API and `--json` give it."""
+
+    def to_json(self) -> str:
+        return msgspec.json.format(msgspec.json.encode(self).decode())
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON's own types only, so that `json.dump` takes it."""
+        return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
+
+
 class Finding(msgspec.Struct, kw_only=True):
     """Something a user should know, and what was done or can be done about it."""
 
@@ -220,7 +231,14 @@ class Picture(msgspec.Struct, kw_only=True):
     quantized: Panel
 
 
-class Comparison(msgspec.Struct, kw_only=True):
+class MetricScores(msgspec.Struct, kw_only=True):
+    """What the caller's own `metric` gave. Higher is better."""
+
+    source: float
+    quantized: float
+
+
+class Comparison(Answer, kw_only=True):
     """A quantized file beside its source. SQNR is the outputs' mean; the rest are their worst."""
 
     verdict: Verdict
@@ -236,6 +254,7 @@ class Comparison(msgspec.Struct, kw_only=True):
     latency: Latency
     degraded: bool = False  # also under the verdict goal_missed
     loss: float | None = None
+    metric: MetricScores | None = None
 
     def __post_init__(self) -> None:
         self.degraded |= any(finding.code == "degraded" for finding in self.findings)
@@ -254,7 +273,7 @@ class Report(Comparison, kw_only=True):
     pictures: list[Picture] = []  # They show the user's data, so they come only on request.
 
 
-class ModelSummary(msgspec.Struct, kw_only=True):
+class ModelSummary(Answer, kw_only=True):
     """What is in a model."""
 
     format: str

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
-from fewbits.commands.quantize import WORD_FLAGS
+from fewbits.commands.quantize import GOALS, KINDS, WORD_FLAGS
 from quant.api import recipe
 from testkit.builder import Builder, write_case
 
@@ -67,6 +67,8 @@ def test_compare_fails_on_a_degraded_file_when_asked(command):
     line = "compare model.tflite other/model.tflite --data data.npz"
     assert [command(line)[0], command(line, "--check")[0]] == [0, 3]
     assert command("compare model.tflite model.tflite --data data.npz --check")[0] == 0
+    judged = json.loads(command(line, "--json", "--judge", "logits=values")[1])
+    assert judged["outputs"][0]["kind"] == "values"
 
 
 OUTPUTS = ["out", "r.json", "out.cc", "out.h"]
@@ -96,6 +98,18 @@ def test_a_full_disk_leaves_the_old_reports_and_sources(command):
     assert done.returncode == 1 and b"out.cc: File too large" in done.stderr
     assert [Path(name).read_text() for name in OUTPUTS[1:]] == ["old"] * 3
     assert not list(Path().glob(".*"))
+
+
+def test_the_summary_opens_with_degraded_and_the_worst_output(command, tmp_path):
+    net = Builder()
+    x = net.input([1, 16])
+    write_case(tmp_path, net.model(net.op("RELU", [x], name="kept"), net.dense(x, 9, name="hurt")))
+    status, out, _ = command(f"{QUANTIZE} --scheme w8a8 --weight-bits 2 --max-bytes 10 -o out")
+    lines = out.splitlines()
+    assert status == 3
+    assert lines[0].split()[:2] == ["Verdict", "degraded:"] and "goal missed" in lines[1]
+    assert "the worst output, hurt" in lines[2]
+    assert out.index("hurt: float32") < out.index("too many") < out.index("kept: float32")
 
 
 def test_compare_takes_preprocess_from_a_recipe(command):
@@ -187,6 +201,8 @@ def test_help_imports_no_third_party_package():
 def test_help_lists_the_words_that_a_recipe_takes():
     kinds = [recipe.Scheme, recipe.Effort, recipe.TargetName, recipe.IoType]
     assert list(WORD_FLAGS.values()) == [", ".join(get_args(kind)) for kind in kinds]
+    assert KINDS.split(", ") == list(get_args(recipe.Kind))
+    assert set(GOALS) == set(recipe.Goal.__struct_fields__)
 
 
 def test_example_replaces_nothing_and_shows_no_chatter(command, monkeypatch):

@@ -1,8 +1,10 @@
+import json
 import subprocess
 import sys
 import tracemalloc
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
@@ -84,6 +86,17 @@ def test_the_callers_metric_steers_the_goal_with_real_values(case):
     assert len(loose.model) < len(tight.model) and tight.report.verdict == "ok"
     assert tight.model in seen
     assert -0.003 <= closeness(fewbits.Runnable(tight.model)) < 0
+
+
+def test_answers_turn_into_json_and_show_names_as_text_in_a_notebook(tmp_path):
+    net = Builder()
+    case = write_case(tmp_path, net.model(net.dense(net.input([1, 4]), 3, name="<img src=x>")))
+    result = fewbits.quantize(*case, effort="fast")
+    for answer in (result.report, fewbits.inspect(result.model)):
+        assert json.loads(answer.to_json()) == json.loads(json.dumps(answer.to_dict()))
+        assert msgspec.json.decode(answer.to_json(), type=type(answer)) == answer
+        assert "&lt;img src=x&gt;" in answer._repr_html_() and "<img" not in answer._repr_html_()
+    assert result._repr_html_() == result.report._repr_html_()
 
 
 def test_an_error_in_the_metric_is_the_callers_own(case):
