@@ -54,7 +54,10 @@ def quantize(
     threads = request.threads or available_cores()
     cache_dir = Path(request.cache_dir) if request.cache_dir else None
     with stages("load"):
-        source = load(Path(request.model), request.recipe, cache_dir)
+        sizing = request.data or request.eval_data
+        source = load(
+            Path(request.model), request.recipe, cache_dir, Path(sizing) if sizing else None
+        )
         if is_integer(source.model):
             raise InputError(
                 "already_quantized",

@@ -133,6 +133,7 @@ class Recipe(Section, frozen=True):
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     strict_grids: bool = False
+    layout: Literal["source", "channels-last"] = "source"
 
     @property
     def has_integer_ops(self) -> bool:

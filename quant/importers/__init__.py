@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from quant.api.recipe import Recipe
-from quant.importers.formats import identify
+from quant.importers.formats import Format, identify
 
 if TYPE_CHECKING:
     from quant.ir.graph import Source
@@ -16,9 +16,28 @@ if TYPE_CHECKING:
 TENSORFLOW_MODULE = "quant.importers.tf.pipeline"
 
 
-def load(path: Path, recipe: Recipe, cache_dir: Path | None = None) -> Source:
-    """Read a model as float ops and trained grids. A fully integer .tflite stays as it is."""
+def load(
+    path: Path, recipe: Recipe, cache_dir: Path | None = None, data: Path | None = None
+) -> Source:
+    """Read a model as float ops and trained grids. A fully integer .tflite stays as it is.
+
+    An ONNX model takes its open sizes from `data`.
+    """
     format = identify(path)
+    if format == "onnx":
+        from quant.importers.onnx.pipeline import load_onnx
+
+        return load_onnx(path, recipe, data)
+    source = _load_lite(path, format, recipe, cache_dir)
+    if recipe.layout == "channels-last":
+        from quant.passes.layout.ends import make_ends_channels_last
+
+        make_ends_channels_last(source)
+    return source
+
+
+def _load_lite(path: Path, format: Format, recipe: Recipe, cache_dir: Path | None) -> Source:
+    """A .tflite file, or what TensorFlow's converter makes one of."""
     if format == "tflite":
         from quant.importers.tflite import load_tflite
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, TypeVar
@@ -234,3 +234,6 @@ class Source:
     tflite_bytes: int
     trained_grids: list[TrainedGrid] = field(default_factory=list)  # attached to the graph or not
     findings: list[Finding] = field(default_factory=list)
+    # Runs the user's file on its own runtime, with the ends of the first entry. Results are then
+    # judged against that, so that a fault in the import shows.
+    original: Callable[[Sequence[Array]], list[Array]] | None = None

@@ -105,6 +105,12 @@ def _check_zip_directory(path: Path) -> None:
         check_limits(sum(chunk.count(b"PK\x01\x02") for chunk in chunks), 0, 0)
 
 
+def tar_names(path: Path) -> Iterator[str]:
+    """A tar's files by relative path, less the stray ones, as they are read."""
+    with explaining_damage():
+        yield from (name for name, _ in _tar_files(path))
+
+
 def files_below(folder: Path) -> list[str]:
     """A folder's files by relative path, less the stray ones.
 

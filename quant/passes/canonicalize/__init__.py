@@ -17,6 +17,7 @@ from quant.passes.canonicalize.recurrent import expand_recurrent
 from quant.passes.canonicalize.specialize import specialized, steps_to_unroll
 from quant.passes.canonicalize.steps import fold_gate_biases, hoist_projections, pack_rows
 from quant.passes.canonicalize.variables import freeze_variables
+from quant.passes.layout.transposes import cancel_transposes
 from quant.passes.verify import Verifier, verify_source
 
 
@@ -38,6 +39,7 @@ def canonicalize(
     verifier.after("specialize", model)
     verifier.run(
         model,
+        cancel_transposes,
         fold_gate_biases,
         hoist_projections,
         pack_rows,

@@ -8,6 +8,7 @@ from dataclasses import replace
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
 from quant.ir.graph import Model, Tensor
+from quant.passes.layout.orders import CHANNELS_LAST, permuted
 
 
 def sized_inputs(model: Model, recipe: Recipe) -> dict[Tensor, Tensor]:
@@ -18,7 +19,7 @@ def sized_inputs(model: Model, recipe: Recipe) -> dict[Tensor, Tensor]:
             bare = re.sub(r"^serving_default_|:0$", "", tensor.name)
             keys = [key for key in (name, tensor.name, bare) if key in wanted]
             used.update(keys)
-            sized[tensor] = _resized(tensor, keys[0], wanted[keys[0]]) if keys else _single(tensor)
+            sized[tensor] = _resized(tensor, keys[0], recipe) if keys else _single(tensor)
             if recipe.target != "litert":
                 sized[tensor] = _fixed(sized[tensor], name, recipe.target)
     if unknown := [key for key in wanted if key not in used]:
@@ -71,8 +72,10 @@ def _fixed(tensor: Tensor, name: str, target: str) -> Tensor:
     return replace(tensor, open_shape=None) if tensor.open_shape else tensor
 
 
-def _resized(tensor: Tensor, name: str, shape: tuple[int, ...]) -> Tensor:
-    declared = tensor.open_shape or tensor.shape
+def _resized(tensor: Tensor, name: str, recipe: Recipe) -> Tensor:
+    declared, shape = tensor.open_shape or tensor.shape, recipe.input_shapes[name]
+    if recipe.layout == "channels-last" and len(shape) == 4 and not _fits(declared, shape):
+        shape = permuted(shape, CHANNELS_LAST)  # it was given as the source has it
     if not _fits(declared, shape):
         raise InputError(
             "bad_recipe",

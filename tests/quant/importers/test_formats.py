@@ -19,7 +19,6 @@ from testkit.builder import write_case
         (b"\x93NUMPY\x01\x00", "NumPy array"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         (b"\x08\x01\x12\xa5\x03\n\x10", "rest of its folder"),
-        (b"\x08\x07\x12\x07pytorch", "ONNX"),
         (b'node {\n  name: "x"', "as text"),
         (b"PK\x03\x04 cut short", "truncated"),
     ],

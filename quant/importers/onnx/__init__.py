@@ -1,0 +1,1 @@
+"""Imports ONNX models straight to the graph type, with onnxruntime as their reference."""

@@ -1,0 +1,112 @@
+"""Folds into a layer the ops that only scale, shift or reorder its channels.
+
+ONNX writes a dense layer's bias as an op of its own, and exporters leave batch norms in.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from quant.importers.trained.nodes import fill_unused
+from quant.ir.edit import sole_consumers
+from quant.ir.graph import Model, Op, Tensor
+from quant.ir.grid import Array, TrainedWeights, along
+from quant.ir.options import Gather
+from quant.ir.weights import Weight
+from quant.ops.definition import Filter
+from quant.ops.roles import constant_filter, shared_filters
+
+# PyTorch's quantization-aware layers divide by a batch norm's gain just before they apply it. What
+# is left of the two is a few roundings of float32.
+_CANCELLED = 1e-6
+
+
+def share_constants(model: Model) -> None:
+    """Constants so far are views of the file's arrays. Equal views become one contiguous buffer."""
+    weights: dict[object, tuple[Array, Weight]] = {}  # holding the view keeps its address unique
+    for tensor in model.tensors():
+        if tensor.is_constant:
+            view = tensor.values
+            key = view.ctypes.data, view.shape, view.strides, view.dtype
+            if key not in weights:
+                weights[key] = view, Weight(np.asarray(view, order="C"))
+            tensor.weight = weights[key][1]
+
+
+def fold_into_filters(model: Model) -> None:
+    shared = shared_filters(model)
+    for subgraph in model.subgraphs:
+        sole, folded = sole_consumers(subgraph), set()
+        for op in subgraph.ops:
+            filter = constant_filter(op)
+            if filter is None or filter.bias is None:
+                continue
+            result = op.output
+            layer = _Layer(op, filter, may_change=op.input(filter.index) not in shared)
+            while (reader := sole.get(op.output)) and layer.takes(reader):
+                op.origin, op.outputs = op.layer, reader.outputs
+                folded.add(reader)
+            if op.output is not result:
+                layer.finish()
+        subgraph.ops = [op for op in subgraph.ops if op not in folded]
+
+
+class _Layer:
+    """Its result becomes gain * (the weights' product)[picks] + bias."""
+
+    def __init__(self, op: Op, filter: Filter, may_change: bool) -> None:
+        self.op, self.filter, self.may_change = op, filter, may_change
+        self.weights, self.old_bias = op.input(filter.index), op.optional_input(filter.bias)
+        self.channels = op.output.shape[-1]
+        self.picks, self.gain = np.arange(self.channels), np.ones(self.channels)
+        self.bias = self.gain * (self.old_bias.values if self.old_bias else 0)
+
+    def takes(self, reader: Op) -> bool:
+        operand = reader.optional_input(1)
+        if not operand or not operand.is_constant or reader.output.shape != self.op.output.shape:
+            return False
+        values = operand.values.ravel()
+        if reader.kind == "GATHER" and self._may_pick(reader):
+            self.picks, self.gain, self.bias = (
+                a[values] for a in (self.picks, self.gain, self.bias)
+            )
+            return True
+        per_channel = values.size == 1 or operand.shape[-1:] == values.shape
+        if not per_channel or not np.isfinite(values).all():
+            return False
+        if reader.kind in ("ADD", "SUB"):
+            self.bias = self.bias + (values if reader.kind == "ADD" else -values)
+        elif self.may_change and (reader.kind == "MUL" or (reader.kind == "DIV" and values.all())):
+            factor = values if reader.kind == "MUL" else 1 / values.astype(np.float64)
+            self.gain, self.bias = self.gain * factor, self.bias * factor
+        else:
+            return False
+        return True
+
+    def _may_pick(self, gather: Op) -> bool:
+        """A GATHER of channels comes before the DEPTH_TO_SPACE of a pixel shuffle."""
+        is_grouped = self.weights.shape[-1] != self.op.input(self.filter.source).shape[-1]
+        on_channels = gather.options_as(Gather).axis == len(self.op.output.shape) - 1
+        return self.may_change and on_channels and not is_grouped and self.filter.axis == 0
+
+    def finish(self) -> None:
+        op, filter, weights = self.op, self.filter, self.weights
+        assert filter.bias is not None
+        name = self.old_bias.name if self.old_bias else f"{op.name}/bias"
+        op.inputs[filter.bias] = Tensor.constant(name, self.bias)
+        gain = np.where(np.abs(self.gain - 1) < _CANCELLED, 1, self.gain).astype(np.float32)
+        if (gain == 1).all() and (np.diff(self.picks) == 1).all():
+            return
+        values = weights.values.take(self.picks, filter.axis)
+        values *= along(gain, filter.axis, values.ndim)
+        op.inputs[filter.index] = replace(weights.with_values(values), trained=self._trained(gain))
+
+    def _trained(self, gain: Array) -> TrainedWeights | None:
+        trained = self.weights.trained
+        if not trained or (trained.scale.size > 1 and trained.axis != self.filter.axis):
+            return None
+        scale = np.broadcast_to(trained.scale, self.channels)[self.picks] * np.abs(gain)
+        scale = fill_unused(scale, scale == 0)
+        return replace(trained, scale=scale if np.ptp(scale) else scale[:1], axis=self.filter.axis)

@@ -1,0 +1,190 @@
+"""From an ONNX file to a float graph with trained grids."""
+
+from __future__ import annotations
+
+import difflib
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from quant.api.errors import InputError
+from quant.api.recipe import Recipe
+from quant.api.report import Finding
+from quant.importers.onnx.activations import recognize_activations
+from quant.importers.onnx.builder import Builder
+from quant.importers.onnx.codes import Codes
+from quant.importers.onnx.files import open_model
+from quant.importers.onnx.folding import fold_into_filters, share_constants
+from quant.importers.onnx.node import Value
+from quant.importers.onnx.order import needed_nodes
+from quant.importers.onnx.reference import OnnxRuntime
+from quant.importers.onnx.sizes import sized_inputs
+from quant.importers.onnx.tensors import PACKED_TYPES, STORED_TYPES
+from quant.importers.onnx.walk import Shared, Unknown, Walk
+from quant.importers.signatures import check_signature
+from quant.importers.trained.matching import attach_weight_grids
+from quant.ir.edit import prune, rooted_at
+from quant.ir.graph import Model, Signature, Source, Subgraph, Tensor
+from quant.ir.moved_grids import MovedGrids
+from quant.ops.chain import identity
+from quant.passes.layout.ends import make_ends_channels_last
+from quant.passes.layout.transposes import cancel_transposes
+
+SIGNATURE = "serving_default"
+OLDEST_OPSET = 11  # older models are upgraded to it by ONNX's own converter
+
+
+def load_onnx(path: Path, recipe: Recipe, data: Path | None = None) -> Source:
+    """`data` is looked at only if an input has an open size that the recipe does not give."""
+    check_signature(recipe, [SIGNATURE])
+    file = open_model(path)
+    cut = _cut(file.model, recipe) if recipe.inputs or recipe.outputs else None
+    proto = _upgraded(cut or file.model)
+    given = fed_inputs(proto.graph)
+    shared = Shared(file)
+    model = _converted(proto, sized_inputs(given, recipe, data), shared)
+    source = Source(model, "onnx", 0, findings=shared.findings + _widened_ends(proto.graph))
+    source.original = OnnxRuntime(file, given, cut)
+    for subgraph in model.subgraphs:
+        recognize_activations(subgraph)
+    share_constants(model)
+    _attach_grids(source, shared.codes, recipe)
+    if recipe.layout == "channels-last":
+        make_ends_channels_last(source)
+    for subgraph in model.subgraphs:
+        cancel_transposes(subgraph, always=True)
+    fold_into_filters(model)
+    source.tflite_bytes = file.stored_bytes
+    return source
+
+
+def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Older exporters list the weights among the inputs too."""
+    stored = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in stored]
+
+
+def _opsets(model: onnx.ModelProto) -> dict[str, int]:
+    return {
+        "" if opset.domain == "ai.onnx" else opset.domain: opset.version
+        for opset in model.opset_import
+    }
+
+
+def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
+    version, newest = _opsets(model).get("", OLDEST_OPSET), onnx.defs.onnx_opset_version()
+    try:
+        if version > newest:
+            raise RuntimeError(f"the installed onnx package knows none after {newest}")
+        if version < 9 and any(node.op_type == "Scan" for node in model.graph.node):
+            raise RuntimeError("upgrading its Scan would change the shapes of its inputs")
+        if version < OLDEST_OPSET:
+            return onnx.version_converter.convert_version(model, OLDEST_OPSET)
+    except (
+        RuntimeError,
+        onnx.version_converter.ConvertError,
+        onnx.shape_inference.InferenceError,
+    ) as error:
+        raise InputError(
+            "unsupported_model",
+            f"The model has opset {version}, which cannot be read ({str(error)[-200:].strip()}). "
+            f"Export it with an opset from {OLDEST_OPSET} to {newest}.",
+        ) from None
+    return model
+
+
+def _cut(model: onnx.ModelProto, recipe: Recipe) -> onnx.ModelProto:
+    typed = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    graph = typed.graph
+    known = [value.name for value in (*graph.input, *graph.value_info, *graph.output)]
+    for field, names in (("inputs", recipe.inputs), ("outputs", recipe.outputs)):
+        for name in (name for name in names if name not in known):
+            near = "".join(
+                f" Did you mean '{n}'?" for n in difflib.get_close_matches(name, known, 1)
+            )
+            raise InputError(
+                "bad_recipe",
+                f"Recipe field {field}: the model has no tensor '{name}' of a known type.{near}",
+                field,
+            )
+    own = [value.name for value in fed_inputs(graph) if value.name not in recipe.inputs]
+    outputs = recipe.outputs or [value.name for value in graph.output]
+    cut = onnx.utils.Extractor(typed).extract_model([*recipe.inputs, *own], list(outputs))
+    read = needed_nodes(cut.graph.node, outputs)[1]
+    for value in [value for value in cut.graph.input if value.name not in read]:
+        cut.graph.input.remove(value)
+    return cut
+
+
+def _converted(proto: onnx.ModelProto, inputs: list[Tensor], shared: Shared) -> Model:
+    main = Subgraph(inputs, [], [], SIGNATURE)
+    g = Builder([main])
+    values: dict[str, Value] = {tensor.name: tensor for tensor in inputs}
+    for tensor in inputs:
+        if not tensor.size:
+            values[tensor.name] = Tensor.constant(tensor.name, np.zeros(tensor.shape), tensor.dtype)
+    try:
+        results = Walk(shared, g, _opsets(proto), values).run(proto.graph)
+    except Unknown:
+        results = []
+    shared.refusals.raise_any()
+    names = [value.name for value in proto.graph.output]
+    if not results:
+        raise InputError(
+            "bad_model", "The model is damaged: nothing computes its outputs. Export it again."
+        )
+    main.ops = g.ops
+    for name, result in zip(names, results, strict=True):
+        if not isinstance(result, Tensor) or result.dtype not in STORED_TYPES:
+            kind = result.dtype if isinstance(result, Tensor) else "a sequence"
+            raise InputError(
+                "unsupported_model",
+                f"Output '{name}' is {kind}, which a .tflite file cannot give. Export the model "
+                "with tensors of numbers as its outputs, or name others in the recipe's `outputs`.",
+            )
+        main.outputs.append(Tensor(name, result.shape, result.dtype))
+        main.ops += identity(result, main.outputs[-1])
+    prune(main)
+    model = rooted_at(Model(g.subgraphs), 0)
+    for tensor in model.tensors():
+        if tensor.dtype in PACKED_TYPES:
+            raise InputError(
+                "unsupported_model",
+                f"'{tensor.name}' is {tensor.dtype}, and is read by other than a DequantizeLinear "
+                "with the scale that made it. Export it as int8.",
+            )
+        if tensor.name in names and tensor not in (*inputs, *main.outputs):
+            tensor.name += "/inner"
+    positions = [{t.name: place for place, t in enumerate(ends)} for ends in (inputs, main.outputs)]
+    model.signatures = [Signature(SIGNATURE, 0, *positions)]
+    return model
+
+
+def _widened_ends(graph: onnx.GraphProto) -> list[Finding]:
+    others = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16, onnx.TensorProto.DOUBLE)
+    return [
+        Finding(
+            code="end_read_as_float32",
+            severity="warning",
+            tensor=value.name,
+            message=f"{value.name} is {onnx.TensorProto.DataType.Name(type).lower()} in the "
+            "source, and was read as float32.",
+            remedy="The recipe's `io` sets the result's types.",
+        )
+        for value in (*fed_inputs(graph), *graph.output)
+        if (type := value.type.tensor_type.elem_type) in others
+    ]
+
+
+def _attach_grids(source: Source, codes: Codes, recipe: Recipe) -> None:
+    moves = MovedGrids(recipe.strict_grids)
+    for grid in attach_weight_grids(source.model, codes.weights):
+        # A vector is a bias or the like, and is stored far more finely than it was trained.
+        if codes.weights[grid].squeeze().ndim > 1:
+            moves.add(grid, grid.name, "its values are mixed with others before an op reads them")
+    for grid in codes.blockwise:
+        moves.add(grid, grid.name, "it has a scale per block, which is chosen anew")
+    markers = [op.trained_grid for op in source.model.ops() if op.trained_grid]
+    source.trained_grids = list(dict.fromkeys([*codes.weights, *codes.blockwise, *markers]))
+    source.findings += moves.findings.values()
