@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from quant.analysis.budget import BUDGETS
 from quant.analysis.statistics import Wanted, calibrate, visible_in
 from quant.analysis.tails import measure_profiles
@@ -27,11 +29,13 @@ from quant.evaluate.survey import survey
 from quant.evaluate.verdict import comparison, ports
 from quant.importers import load
 from quant.importers.formats import identify
-from quant.ir.graph import Model
+from quant.ir.graph import Model, Source
 from quant.methods.clip.ranges import input_lattices
 from quant.passes.canonicalize.input_shapes import sized_like
 from quant.passes.canonicalize.specialize import specialized
+from quant.passes.layout.ends import has_turned_images
 from quant.plan.resolve import is_integer
+from quant.system import archives
 from quant.system.parallel import available_cores
 from quant.system.stages import Stages
 
@@ -40,6 +44,8 @@ _DIAGNOSED_SAMPLES = 64
 
 def inspect_model(request: InspectModel) -> ModelSummary:
     path = Path(request.model)
+    if identify(path) == "onnx":
+        return _inspect_onnx(path, request.target)
     source = load(path, Recipe(), Path(request.cache_dir) if request.cache_dir else None)
     model = read_file(path) if source.format == "tflite" else source.model
     inputs, outputs = ports(model)
@@ -66,6 +72,40 @@ def inspect_model(request: InspectModel) -> ModelSummary:
         findings=source.findings + _broken_contract(model) + noted,
         target=fit,
     )
+
+
+def _inspect_onnx(path: Path, target: str | None) -> ModelSummary:
+    """In the file's own terms. What keeps it from being imported, a recipe may yet mend."""
+    from quant.importers.onnx import files, pipeline, summary
+
+    file = files.open_model(path)
+    inputs, outputs = ports(summary.declared_ends(file))
+    ops = summary.op_counts(file)
+    described = ModelSummary(
+        format="onnx",
+        bytes=path.stat().st_size if archives.kind(path) else file.stored_bytes,
+        inputs=inputs,
+        outputs=outputs,
+        signatures=[pipeline.SIGNATURE],
+        ops=dict(ops.most_common()),
+        parameters=summary.parameter_count(file),
+        fake_quants=ops["DequantizeLinear"],
+        quantized=False,
+        findings=[],
+        target=None,
+    )
+    try:
+        source = pipeline.import_file(file, Recipe())
+    except InputError as error:
+        if target:
+            raise
+        described.findings = [summary.not_imported(error)]
+        return described
+    described.fake_quants, described.findings = len(source.trained_grids), source.findings
+    if target:
+        described.target, noted = _target_fit(None, source.model, BACKENDS[target])
+        described.findings += noted
+    return described
 
 
 def _target_fit(
@@ -100,15 +140,15 @@ def _broken_contract(model: Model) -> list[Finding]:
 def compare(request: Compare, progress: Progress) -> Comparison:
     stages, path = Stages(progress), Path(request.quantized)
     with stages("load"):
-        source = load(Path(request.model), request.recipe, None)
-        if is_integer(source.model):
-            raise InputError("bad_model", "The first model is integer. Give the float model first.")
         if identify(path) != "tflite":
             raise InputError("bad_model", "The second model must be a .tflite file.")
         quantized = read_file(path)
+        source, recipe = _source_like(Path(request.model), request.recipe, quantized)
+        if is_integer(source.model):
+            raise InputError("bad_model", "The first model is integer. Give the float model first.")
         sized = specialized(source.model, sized_like(source.model, quantized), max_steps=0)
         _check_same_ends(sized, quantized)
-        workload = open_workload(sized, request.recipe, None, request.data, 0)
+        workload = open_workload(sized, recipe, None, request.data, 0)
     threads = request.threads or available_cores()
     with stages("compare"), Reference(source.model, threads) as reference:
         workload = survey(reference, sized, workload, request.recipe)
@@ -125,6 +165,19 @@ def compare(request: Compare, progress: Progress) -> Comparison:
     return comparison(
         quantized, measurement, workload.checked_on(workload.check), size, layers, findings
     )
+
+
+def _source_like(path: Path, recipe: Recipe, quantized: Model) -> tuple[Source, Recipe]:
+    """The source with the quantized file's sizes and layout, and the recipe that gives those."""
+    if identify(path) == "onnx":
+        from quant.importers.onnx.pipeline import recipe_like
+
+        recipe = recipe_like(path, recipe, quantized)
+    source = load(path, recipe)
+    if recipe.layout == "source" and has_turned_images(source.model, quantized):
+        recipe = replace(recipe, layout="channels-last")
+        source = load(path, recipe)
+    return source, recipe
 
 
 def _diagnosis(

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from msgspec import structs
 
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
@@ -14,12 +15,12 @@ from quant.api.report import Finding
 from quant.importers.onnx.activations import recognize_activations
 from quant.importers.onnx.builder import Builder
 from quant.importers.onnx.codes import Codes
-from quant.importers.onnx.files import open_model
+from quant.importers.onnx.files import OnnxFile, open_model
 from quant.importers.onnx.folding import fold_into_filters, share_constants
 from quant.importers.onnx.node import Value
 from quant.importers.onnx.order import needed_nodes
 from quant.importers.onnx.reference import OnnxRuntime
-from quant.importers.onnx.sizes import sized_inputs
+from quant.importers.onnx.sizes import fitted_shape, sized_inputs
 from quant.importers.onnx.tensors import PACKED_TYPES, STORED_TYPES
 from quant.importers.onnx.walk import Shared, Unknown, Walk
 from quant.importers.signatures import check_signature
@@ -37,8 +38,29 @@ OLDEST_OPSET = 11  # older models are upgraded to it by ONNX's own converter
 
 def load_onnx(path: Path, recipe: Recipe, data: Path | None = None) -> Source:
     """`data` is looked at only if an input has an open size that the recipe does not give."""
+    return import_file(open_model(path), recipe, data)
+
+
+def recipe_like(path: Path, recipe: Recipe, made: Model) -> Recipe:
+    """The recipe, with the model's open sizes as a file that was made from it has them."""
+    entry = made.entries()[0]
+    shapes = {
+        name: t.shape for name, t in zip(entry.input_names, entry.subgraph.inputs, strict=True)
+    }
+    sized = {}
+    for value, in_place in zip(
+        fed_inputs(open_model(path).model.graph), shapes.values(), strict=False
+    ):
+        sized |= fitted_shape(value, shapes.get(value.name, in_place))
+    return (
+        recipe
+        if recipe.inputs
+        else structs.replace(recipe, input_shapes=sized | recipe.input_shapes)
+    )
+
+
+def import_file(file: OnnxFile, recipe: Recipe, data: Path | None = None) -> Source:
     check_signature(recipe, [SIGNATURE])
-    file = open_model(path)
     cut = _cut(file.model, recipe) if recipe.inputs or recipe.outputs else None
     proto = _upgraded(cut or file.model)
     given = fed_inputs(proto.graph)

@@ -107,11 +107,8 @@ def _given(value: onnx.ValueInfoProto, recipe: Recipe) -> Tensor:
             raise _bad_shapes(f"input '{value.name}' declares no shape, so give it here.")
         return _sized(tensor, shape)
     sides = tensor.open_shape or tensor.shape
-    for fitted in _readings(shape, recipe) if shape else ():
-        if len(fitted) == len(sides) and all(
-            a in (-1, b) for a, b in zip(sides, fitted, strict=True)
-        ):
-            return _sized(tensor, fitted)
+    if shape and (fitted := _fitted(sides, shape, may_turn=recipe.layout == "channels-last")):
+        return _sized(tensor, fitted)
     if shape:
         raise _bad_shapes(
             f"input '{value.name}' has the shape {list(sides)}, so it cannot be {list(shape)}. "
@@ -120,10 +117,19 @@ def _given(value: onnx.ValueInfoProto, recipe: Recipe) -> Tensor:
     return tensor
 
 
-def _readings(shape: Shape, recipe: Recipe) -> list[Shape]:
+def _fitted(sides: Shape, shape: Shape, may_turn: bool) -> Shape | None:
     """With `layout`, users may give an image's shape as the source has it or as the result does."""
-    turns = recipe.layout == "channels-last" and len(shape) == 4
-    return [shape, permuted(shape, inverse(CHANNELS_LAST))] if turns else [shape]
+    turned = [permuted(shape, inverse(CHANNELS_LAST))] if may_turn and len(shape) == 4 else []
+    for reading in [shape, *turned] if len(shape) == len(sides) else ():
+        if all(side in (-1, size) for side, size in zip(sides, reading, strict=True)):
+            return reading
+    return None
+
+
+def fitted_shape(value: onnx.ValueInfoProto, shape: Shape) -> dict[str, Shape]:
+    """The entry of `input_shapes` that gives an open input these sizes, if it can take them."""
+    fitted = _fitted(declared(value).open_shape or (), shape, may_turn=True)
+    return {value.name: fitted} if fitted else {}
 
 
 def _filled(tensor: Tensor, value: onnx.ValueInfoProto, symbols: dict[str, int]) -> Tensor:

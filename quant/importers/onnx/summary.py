@@ -8,6 +8,8 @@ from math import prod
 
 import onnx
 
+from quant.api.errors import InputError
+from quant.api.report import Finding
 from quant.importers.onnx.files import OnnxFile
 from quant.importers.onnx.pipeline import SIGNATURE, fed_inputs
 from quant.importers.onnx.sizes import declared
@@ -35,6 +37,20 @@ def parameter_count(file: OnnxFile) -> int:
         tensors += graph.initializer
         tensors += [a.t for node in graph.node for a in node.attribute if a.HasField("t")]
     return sum(prod(t.dims) for t in tensors if t.dims and t.data_type not in _NOT_WEIGHTS)
+
+
+def not_imported(error: InputError) -> Finding:
+    needs_sizes = error.field == "input_shapes"
+    return Finding(
+        code="open_sizes" if needs_sizes else error.code,
+        severity="info" if needs_sizes else "error",
+        message="Its ops are checked once its open sizes are known."
+        if needs_sizes
+        else error.message,
+        remedy="A job takes them from its data, or from the recipe's input_shapes."
+        if needs_sizes
+        else "A job fails so too, unless its recipe's input_shapes, inputs or outputs avoid that.",
+    )
 
 
 def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from quant.api.report import Finding
-from quant.ir.graph import Op, Source, Subgraph, Tensor
+from quant.ir.graph import Model, Op, Source, Subgraph, Tensor
 from quant.ir.grid import Array
 from quant.passes.layout.orders import CHANNELS_LAST, Order, inverse, permuted
 from quant.passes.layout.transposes import Rewriter
@@ -34,6 +34,15 @@ def make_ends_channels_last(source: Source) -> None:
             remedy="Feed and read the result so." if names else "The recipe's `layout` can go.",
         )
     )
+
+
+def has_turned_images(source: Model, made: Model) -> bool:
+    """Whether a file made from a source has an end channels-last that the source has not."""
+    ours, theirs = (
+        {t.shape for e in model.entries() for t in (*e.subgraph.inputs, *e.subgraph.outputs)}
+        for model in (source, made)
+    )
+    return any(len(s) == 4 and permuted(s, CHANNELS_LAST) in theirs - ours for s in ours - theirs)
 
 
 def _images(subgraph: Subgraph) -> tuple[list[int], list[int]]:
