@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from quant.api.errors import InputError
 from quant.api.recipe import Preprocess, Recipe
@@ -14,6 +15,7 @@ from quant.data.conversion import Feed
 from quant.data.dataset import Dataset, listing, open_dataset
 from quant.data.inputs import Input, inputs_of
 from quant.data.labels import labels_of
+from quant.data.layouts import in_either_layout
 from quant.data.matching import Match, match_parts, named
 from quant.data.metadata import stated_preprocess
 from quant.data.roles import Role, blaming
@@ -41,7 +43,7 @@ def open_samples(
     for entry in entries:
         header = like[entry.index].header if like and entry.index in like else ()
         readers[entry] = partial(
-            _samples, model, entry, inputs_of(model, entry), recipe, role, header
+            _laid_out, model, entry, inputs_of(model, entry), recipe, role, header
         )
     with blaming(role):
         return _share_out(open_dataset(path), readers)
@@ -98,6 +100,15 @@ def _unclaimed(dataset: Dataset, claims: list[Dataset]) -> Dataset:
         [part for part in dataset.parts if part not in parts],
         {name: path for name, path in dataset.tables.items() if name not in tables},
     )
+
+
+def _laid_out(
+    model: Model, entry: Entry, inputs: list[Input], recipe: Recipe, *source: Any
+) -> Samples:
+    def open_for(wanted: list[Input]) -> Samples:
+        return _samples(model, entry, wanted, recipe, *source)
+
+    return open_for(inputs) if recipe.layout == "source" else in_either_layout(open_for, inputs)
 
 
 def _samples(

@@ -6,13 +6,14 @@ A node that only reads the codes back takes the marker's result, and those ops a
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
 
 from quant.importers.onnx.builder import Builder
-from quant.importers.onnx.node import Converter, Node, Unsupported
+from quant.importers.onnx.refusals import Unsupported
 from quant.importers.onnx.tensors import PACKED_TYPES, SMALL_INTEGERS, constant
 from quant.ir.graph import Op, Tensor
 from quant.ir.grid import Array, TrainedGrid, along
@@ -136,25 +137,18 @@ class Codes:
         self.limits[result] = limits
         return result
 
-    def passed_on(self, node: Node, converter: Converter) -> list[Tensor] | None:
+    def passed_on(
+        self, g: Builder, moving: list[Tensor], move: Callable[[list[Tensor]], list[Tensor]]
+    ) -> list[Tensor] | None:
         """The results of an op that moves codes on one grid, from moving their real values."""
-        moving = node.tensors if node.kind == "Concat" else [node.x]
         found = [coded for tensor in moving if (coded := self.coded.get(tensor))]
         if len(found) < len(moving) or not all(
             coded.coding.axis is None and coded.coding.equals(found[0].coding) for coded in found
         ):
             return None
-        g, inputs = (
-            node.walk.builder,
-            [*(coded.real for coded in found), *node.inputs[len(found) :]],
-        )
-        made = converter.convert(g, replace(node, inputs=inputs, types=["float32"]))
         limits = min(coded.limits[0] for coded in found), max(coded.limits[1] for coded in found)
-        return [
-            self._codes(g, _Coded(found[0].coding, limits, real, real))
-            for real in ([made] if isinstance(made, Tensor) else made)
-            if isinstance(real, Tensor)
-        ]
+        moved = move([coded.real for coded in found])
+        return [self._codes(g, _Coded(found[0].coding, limits, real, real)) for real in moved]
 
 
 def _numpy_type(dtype: str) -> np.dtype[np.generic]:

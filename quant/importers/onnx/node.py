@@ -3,30 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import onnx
 
-from quant.api.errors import InputError
+from quant.api.report import Finding
 from quant.importers.onnx.builder import Builder
+from quant.importers.onnx.codes import Codes
+from quant.importers.onnx.files import OnnxFile
+from quant.importers.onnx.refusals import Refusals, Unsupported
 from quant.ir.graph import Tensor
 from quant.ir.grid import Array
 
-if TYPE_CHECKING:
-    from quant.importers.onnx.walk import Walk
-
 Value = Tensor | list[Tensor]  # a list is one of ONNX's sequences
 Results = Tensor | Sequence[Value | None]
-
-
-class Unsupported(Exception):
-    """The node cannot be written. The text completes "Conv ...", as in "with 4 spatial axes"."""
-
-
-class Misfit(InputError):
-    """A node cannot run on inputs of these shapes, on any runtime."""
 
 
 @dataclass(frozen=True)
@@ -45,10 +37,23 @@ class Converter:
 
 
 @dataclass
+class Shared:
+    """What the walks through all of a model's graphs have in common."""
+
+    file: OnnxFile
+    codes: Codes = field(default_factory=Codes)
+    refusals: Refusals = field(default_factory=Refusals)
+    findings: list[Finding] = field(default_factory=list)
+    initializers: dict[int, tuple[object, Tensor]] = field(default_factory=dict)
+    nodes: int = 0
+
+
+@dataclass
 class Node:
     """`shapes` and `types` are the outputs' as ONNX infers them, or None where it cannot."""
 
-    walk: Walk
+    shared: Shared
+    call: Callable[..., list[Value]]  # `Walk.call`, for the graphs among its attributes
     proto: onnx.NodeProto
     schema: onnx.defs.OpSchema | None
     inputs: list[Value | None]

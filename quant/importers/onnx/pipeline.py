@@ -17,12 +17,12 @@ from quant.importers.onnx.builder import Builder
 from quant.importers.onnx.codes import Codes
 from quant.importers.onnx.files import OnnxFile, open_model
 from quant.importers.onnx.folding import fold_into_filters, share_constants
-from quant.importers.onnx.node import Value
+from quant.importers.onnx.node import Shared, Value
 from quant.importers.onnx.order import needed_nodes
 from quant.importers.onnx.reference import OnnxRuntime
 from quant.importers.onnx.sizes import fitted_shape, sized_inputs
 from quant.importers.onnx.tensors import PACKED_TYPES, STORED_TYPES
-from quant.importers.onnx.walk import Shared, Unknown, Walk
+from quant.importers.onnx.walk import Unknown, Walk
 from quant.importers.signatures import check_signature
 from quant.importers.trained.matching import attach_weight_grids
 from quant.ir.edit import prune, rooted_at

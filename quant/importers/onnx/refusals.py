@@ -1,4 +1,4 @@
-"""Gathers the nodes that cannot be written, to name them all in one error."""
+"""Why a node cannot be converted. Those that cannot be written are all named in one error."""
 
 from __future__ import annotations
 
@@ -17,6 +17,14 @@ _WAYS_OUT = {
     ("com.microsoft",): "Ops from onnxruntime's optimizer are absent from the model as exported.",
     ("Random", "Bernoulli", "Multinomial"): "Make the noise an input of the model.",
 }
+
+
+class Unsupported(Exception):
+    """The node cannot be written. The text completes "Conv ...", as in "with 4 spatial axes"."""
+
+
+class Misfit(InputError):
+    """A node cannot run on inputs of these shapes, on any runtime."""
 
 
 class Refusals:

@@ -19,15 +19,12 @@ from onnx.reference import ReferenceEvaluator
 from onnx.shape_inference import infer_node_outputs
 
 from quant.api.errors import InputError
-from quant.api.report import Finding
 from quant.importers.onnx import tensors
 from quant.importers.onnx.builder import Builder
-from quant.importers.onnx.codes import Codes
-from quant.importers.onnx.files import OnnxFile
 from quant.importers.onnx.functions import function_body
-from quant.importers.onnx.node import Converter, Misfit, Node, Unsupported, Value
+from quant.importers.onnx.node import Converter, Node, Shared, Value
 from quant.importers.onnx.order import needed_nodes
-from quant.importers.onnx.refusals import Refusals
+from quant.importers.onnx.refusals import Misfit, Unsupported
 from quant.importers.onnx.table import CONVERTERS, SPELLED_OUT, qualified
 from quant.ir.graph import Tensor
 
@@ -42,18 +39,6 @@ _ONNX_FAULTS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationErro
 
 class Unknown(Exception):
     """A graph's results depend on a node that was refused."""
-
-
-@dataclass
-class Shared:
-    """What the walks through all of a model's graphs have in common."""
-
-    file: OnnxFile
-    codes: Codes = field(default_factory=Codes)
-    refusals: Refusals = field(default_factory=Refusals)
-    findings: list[Finding] = field(default_factory=list)
-    initializers: dict[int, tuple[object, Tensor]] = field(default_factory=dict)
-    nodes: int = 0
 
 
 @dataclass
@@ -148,7 +133,17 @@ class Walk:
         schema = onnx.defs.get_schema(proto.op_type, self.opsets[domain], domain) if known else None
         attributes = {attribute.name: attribute for attribute in proto.attribute}
         wanted, count = [name in used for name in proto.output], len(proto.output)
-        node = Node(self, proto, schema, inputs, attributes, wanted, [None] * count, [None] * count)
+        node = Node(
+            self.shared,
+            self.call,
+            proto,
+            schema,
+            inputs,
+            attributes,
+            wanted,
+            [None] * count,
+            [None] * count,
+        )
         has_graphs = any(attribute.HasField("g") for attribute in proto.attribute)
         if schema and not has_graphs and proto.op_type != "Constant":
             self._infer(node, schema)
@@ -189,7 +184,7 @@ class Walk:
         self._check_types(node, converter)
         if converter is None:
             return self._spelled_out(node)
-        if converter.moves and (passed := self.shared.codes.passed_on(node, converter)):
+        if converter.moves and (passed := self._on_codes(node, converter)):
             return passed
         if not converter.own_types:
             node.inputs = [self._widened(value) for value in node.inputs]
@@ -199,6 +194,17 @@ class Walk:
             self.builder.cast(value, dtype) if isinstance(value, Tensor) and dtype else value
             for value, dtype in results
         ]
+
+    def _on_codes(self, node: Node, converter: Converter) -> list[Tensor] | None:
+        def move(reals: list[Tensor]) -> list[Tensor]:
+            on_reals = replace(node, inputs=[*reals, *node.inputs[len(reals) :]], types=["float32"])
+            made = converter.convert(self.builder, on_reals)
+            return (
+                [made] if isinstance(made, Tensor) else [t for t in made if isinstance(t, Tensor)]
+            )
+
+        moving = node.tensors if node.kind == "Concat" else [node.x]
+        return self.shared.codes.passed_on(self.builder, moving, move)
 
     def _widened(self, value: Value | None) -> Value | None:
         """LiteRT's kernels take 8 and 16 bits for codes on a grid, not for plain numbers."""

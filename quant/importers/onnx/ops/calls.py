@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from quant.importers.onnx.builder import Builder
-from quant.importers.onnx.node import Unsupported
+from quant.importers.onnx.refusals import Unsupported
 from quant.ir.edit import prune
 from quant.ir.graph import Op, Subgraph, Tensor
 from quant.ops.chain import identity

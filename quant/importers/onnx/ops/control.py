@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from quant.api.errors import InputError
 from quant.api.report import Finding
 from quant.importers.onnx.builder import Builder
-from quant.importers.onnx.node import Converter, Misfit, Node, Unsupported, Value
+from quant.importers.onnx.node import Converter, Node, Value
 from quant.importers.onnx.ops.calls import branch, repeat, row, scan, traced
+from quant.importers.onnx.refusals import Misfit, Unsupported
 from quant.ir.graph import Subgraph, Tensor
 
 MAX_TURNS = 4096  # of a Loop that is unrolled, as the longest sequences that are exported so
@@ -24,23 +25,21 @@ def _tensors(values: Sequence[Value | None]) -> list[Tensor]:
 def _if(g: Builder, node: Node) -> Sequence[Value]:
     graphs = node.attribute("then_branch"), node.attribute("else_branch")
     if node.x.is_constant:
-        return node.walk.call(graphs[not node.x.values.all()], [], g)
+        return node.call(graphs[not node.x.values.all()], [], g)
     branches: list[Subgraph] = []
     for place, graph in enumerate(graphs):
         try:
             branches.append(_branch(g, node, place))
         except Misfit as misfit:
-            results = node.walk.call(graphs[1 - place], [], g)
-            node.walk.shared.findings.append(_dropped(g.scope, graph.name, misfit))
+            results = node.call(graphs[1 - place], [], g)
+            node.shared.findings.append(_dropped(g.scope, graph.name, misfit))
             return results
     return branch(g, node.x, *branches)
 
 
 def _branch(g: Builder, node: Node, place: int) -> Subgraph:
     role = ("then_branch", "else_branch")[place]
-    return traced(
-        g, role, lambda inner, _: _tensors(node.walk.call(node.attribute(role), [], inner))
-    )
+    return traced(g, role, lambda inner, _: _tensors(node.call(node.attribute(role), [], inner)))
 
 
 def _dropped(tensor: str, name: str, misfit: InputError) -> Finding:
@@ -67,7 +66,7 @@ def _loop(g: Builder, node: Node) -> Sequence[Value]:
         if turn == MAX_TURNS:
             raise Unsupported(f"of over {MAX_TURNS} turns")
         arguments = [g.constant(turn, "int64"), goes_on, *states]
-        again, *results = node.walk.call(node.attribute("body"), arguments, g, f"@{turn}")
+        again, *results = node.call(node.attribute("body"), arguments, g, f"@{turn}")
         goes_on = _tensors([again])[0] if node.optional(1) else goes_on
         states, turn = results[: len(states)], turn + 1
         for stack, result in zip(stacks, results[len(states) :], strict=True):
@@ -81,7 +80,7 @@ def _while(g: Builder, node: Node, initial: list[Tensor]) -> list[Tensor]:
     limit = node.optional(0)
 
     def turn(inner: Builder, carried: list[Tensor]) -> list[Tensor]:
-        again, *results = _tensors(node.walk.call(node.attribute("body"), carried, inner))
+        again, *results = _tensors(node.call(node.attribute("body"), carried, inner))
         again = inner.reshape(again, ()) if node.optional(1) else carried[1]
         return [inner.add(carried[0], 1), again, *results[: len(carried) - 2]]
 
@@ -114,7 +113,7 @@ def _scan(g: Builder, node: Node) -> list[Tensor]:
         inner: Builder, number: Tensor, states: list[Tensor]
     ) -> tuple[list[Tensor], list[Tensor]]:
         arguments = [*states, *(row(inner, rows, number) for rows in sequences)]
-        results = _tensors(node.walk.call(node.attribute("body"), arguments, inner))
+        results = _tensors(node.call(node.attribute("body"), arguments, inner))
         return results[:count], results[count:]
 
     states, stacks = scan(g, range(sequences[0].shape[0]), node.tensors[:count], step)

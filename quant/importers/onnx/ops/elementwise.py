@@ -8,7 +8,8 @@ from functools import partial, reduce
 import numpy as np
 
 from quant.importers.onnx.builder import Builder
-from quant.importers.onnx.node import Converter, Node, Unsupported
+from quant.importers.onnx.node import Converter, Node
+from quant.importers.onnx.refusals import Unsupported
 from quant.importers.onnx.tensors import PACKED_TYPES
 from quant.ir.graph import Tensor
 
@@ -71,7 +72,7 @@ def _clip(g: Builder, node: Node) -> Tensor:
     wide = x.dtype if x.dtype in ("float32", "int64") else "int32"
     if all(bound is None or bound.is_constant for bound in bounds):
         (low,), (high,) = node.numbers("min") or [-np.inf], node.numbers("max") or [np.inf]
-        coded = node.walk.shared.codes.clipped(g, x, low, high)
+        coded = node.shared.codes.clipped(g, x, low, high)
         if x.is_constant and not coded:
             return g.constant(np.minimum(np.maximum(x.values, low), high), x.dtype)
         return coded or clamp(g, g.cast(x, wide), low, high)

@@ -8,7 +8,8 @@ from math import prod
 import numpy as np
 
 from quant.importers.onnx.builder import MAX_RANK, Builder
-from quant.importers.onnx.node import Converter, Node, Unsupported
+from quant.importers.onnx.node import Converter, Node
+from quant.importers.onnx.refusals import Unsupported
 from quant.ir.graph import Tensor
 
 _Term = tuple[Tensor, str]  # an operand of Einsum, with a letter for each axis

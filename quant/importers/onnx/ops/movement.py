@@ -6,7 +6,8 @@ import numpy as np
 
 from quant.importers.onnx import tensors
 from quant.importers.onnx.builder import MAX_RANK, Builder
-from quant.importers.onnx.node import Converter, Node, Unsupported, Value
+from quant.importers.onnx.node import Converter, Node, Value
+from quant.importers.onnx.refusals import Unsupported
 from quant.ir.graph import Tensor
 
 _LISTED = {"float": "float32", "int": "int64"}
@@ -15,7 +16,7 @@ _LISTED = {"float": "float32", "int": "int64"}
 def _constant(g: Builder, node: Node) -> Tensor:
     ((name, attribute),) = node.attributes.items()
     if name == "value":
-        return tensors.constant(g.scope, node.walk.shared.file.array(attribute.t))
+        return tensors.constant(g.scope, node.shared.file.array(attribute.t))
     if not (dtype := _LISTED.get(name.removeprefix("value_").removesuffix("s"))):
         raise Unsupported(f"with a {name}")
     return Tensor.constant(g.scope, node.attribute(name), dtype)

@@ -7,8 +7,9 @@ from functools import partial, reduce
 import numpy as np
 
 from quant.importers.onnx.builder import Builder
-from quant.importers.onnx.node import Converter, Node, Unsupported
+from quant.importers.onnx.node import Converter, Node
 from quant.importers.onnx.ops.windows import Window, as_image, from_image, planar, windows_of
+from quant.importers.onnx.refusals import Unsupported
 from quant.ir.graph import Tensor
 from quant.ir.grid import Array, along
 

@@ -10,11 +10,12 @@ import numpy as np
 
 from quant.importers.onnx.builder import Builder
 from quant.importers.onnx.codes import CODE_TYPES, Coding
-from quant.importers.onnx.node import Converter, Node, Unsupported
+from quant.importers.onnx.node import Converter, Node
 from quant.importers.onnx.ops.convolution import convolution
 from quant.importers.onnx.ops.linear import gemm, matmul
 from quant.importers.onnx.ops.pooling import average_pool, global_pool
 from quant.importers.onnx.ops.reduction import softmax
+from quant.importers.onnx.refusals import Unsupported
 from quant.importers.onnx.tensors import type_name
 from quant.ir.graph import Tensor
 
@@ -37,23 +38,21 @@ def _quantize(g: Builder, node: Node) -> Tensor:
     coding = _coding(node, 1, node.x, dtype, node.attribute("axis", 1))
     if coding.dtype not in CODE_TYPES:
         raise Unsupported(f"to {coding.dtype}")
-    return node.walk.shared.codes.quantize(g, g.cast(node.x, "float32"), coding)
+    return node.shared.codes.quantize(g, g.cast(node.x, "float32"), coding)
 
 
 def _real(g: Builder, node: Node, at: int, axis: int = 0) -> Tensor:
     """The values of the codes at an input's place, whose scale and zero point follow them."""
     codes, scope = node.input(at), g.scope
     g.scope = codes.name if codes.is_constant and node.kind != "DequantizeLinear" else scope
-    real = node.walk.shared.codes.dequantize(
-        g, codes, _coding(node, at + 1, codes, codes.dtype, axis)
-    )
+    real = node.shared.codes.dequantize(g, codes, _coding(node, at + 1, codes, codes.dtype, axis))
     g.scope = scope
     return real
 
 
 def _rounded(g: Builder, node: Node, result: Tensor, scale_at: int, dtype: str) -> Tensor:
     g.origin(result, "TRANSPOSE", "RESHAPE").name = f"{g.scope}/unrounded"
-    return node.walk.shared.codes.quantize(g, result, _coding(node, scale_at, result, dtype))
+    return node.shared.codes.quantize(g, result, _coding(node, scale_at, result, dtype))
 
 
 def _bias(g: Builder, node: Node, at: int) -> Tensor | None:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from quant.importers.onnx.builder import Builder
-from quant.importers.onnx.node import Converter, Node, Unsupported
+from quant.importers.onnx.node import Converter, Node
 from quant.importers.onnx.ops.calls import row, scan
 from quant.importers.onnx.ops.elementwise import clamp, hard_sigmoid
+from quant.importers.onnx.refusals import Unsupported
 from quant.ir.graph import Tensor
 
 Activation = Callable[[Builder, Tensor], Tensor]

@@ -8,7 +8,8 @@ from math import prod
 import numpy as np
 
 from quant.importers.onnx.builder import Builder
-from quant.importers.onnx.node import Converter, Node, Unsupported
+from quant.importers.onnx.node import Converter, Node
+from quant.importers.onnx.refusals import Unsupported
 from quant.ir.graph import Op, Tensor
 
 _REDUCERS = {

@@ -9,9 +9,10 @@ from itertools import product
 import numpy as np
 
 from quant.importers.onnx.builder import Builder
-from quant.importers.onnx.node import Converter, Node, Unsupported
+from quant.importers.onnx.node import Converter, Node
 from quant.importers.onnx.ops.elementwise import clamp
 from quant.importers.onnx.ops.windows import as_image, from_image
+from quant.importers.onnx.refusals import Unsupported
 from quant.ir.graph import Tensor
 from quant.ir.grid import Array, along
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from quant.importers.onnx.builder import Builder
-from quant.importers.onnx.node import Converter, Node, Unsupported
+from quant.importers.onnx.node import Converter, Node
 from quant.importers.onnx.ops.convolution import convolve
 from quant.importers.onnx.ops.windows import Window
+from quant.importers.onnx.refusals import Unsupported
 from quant.ir.graph import Tensor
 from quant.ir.grid import Array
 

@@ -83,7 +83,7 @@ def test_all_unsupported_ops_are_named_at_once_and_can_be_cut_off(tmp_path):
     net = Net()
     scores = net.conv(net.input(1, 3, 4, 4), 3, 4)
     found = net.NonZero(net.Det(scores))
-    path = net.save(tmp_path, net.Unique(found), net.Reshape(scores, net.Cast(net.Det(scores), to=7)))
+    path = net.save(tmp_path, net.Unique(found), net.Det(scores))
     with pytest.raises(InputError, match=r"Det \(at .* and 1 more\); NonZero.*; Unique.*`outputs`"):
         imported(path)
     summary = ask(InspectModel(model=str(path)))
