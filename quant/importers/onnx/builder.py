@@ -68,8 +68,9 @@ class Builder:
             return self.cast(narrow, dtype or given)
         result = self.tensor(kind.lower(), shape, dtype or given)
         version = 2 if kind == "BROADCAST_TO" else 1  # LiteRT has no first version of it
-        options = OPS[kind].options if kind in OPS else None
-        self.append(Op(kind, operands, [result], options and options(**fields), version=version))
+        named = OPS[kind].options if kind in OPS else None
+        options = named(**fields) if named else None
+        self.append(Op(kind, operands, [result], options, version=version))
         return result
 
     def origin(self, tensor: Tensor, *kinds: str) -> Tensor:

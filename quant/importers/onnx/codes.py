@@ -156,5 +156,5 @@ def _numpy_type(dtype: str) -> np.dtype[np.generic]:
 
 
 def _limits(dtype: str) -> tuple[int, int]:
-    info = ml_dtypes.iinfo(_numpy_type(dtype))
-    return int(info.min), int(info.max)
+    count = 2 ** int(dtype.rpartition("int")[2])
+    return (0, count - 1) if dtype.startswith("u") else (-count // 2, count // 2 - 1)

@@ -60,8 +60,9 @@ class _Layer:
         self.op, self.filter, self.may_change = op, filter, may_change
         self.weights, self.old_bias = op.input(filter.index), op.optional_input(filter.bias)
         self.channels = op.output.shape[-1]
-        self.picks, self.gain = np.arange(self.channels), np.ones(self.channels)
-        self.bias = self.gain * (self.old_bias.values if self.old_bias else 0)
+        self.picks: Array = np.arange(self.channels)
+        self.gain: Array = np.ones(self.channels)
+        self.bias: Array = self.gain * (self.old_bias.values if self.old_bias else 0)
 
     def takes(self, reader: Op) -> bool:
         operand = reader.optional_input(1)

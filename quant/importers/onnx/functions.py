@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import onnx
 
@@ -28,7 +29,8 @@ def function_body(node: Node, file: OnnxFile) -> onnx.FunctionProto | None:
     return body if body.node else None
 
 
-def _standard(node: Node, schema: onnx.defs.OpSchema) -> bytes:
+def _standard(node: Node, schema: Any) -> Any:
+    """The serialized function. The package's type stubs lack these methods of a schema."""
     if versions := schema.context_dependent_function_opset_versions:
         types = [onnx.TypeProto() if value is None else type_proto(value) for value in node.inputs]
         return schema.get_context_dependent_function_with_opset_version(

@@ -47,7 +47,7 @@ def recipe_like(path: Path, recipe: Recipe, made: Model) -> Recipe:
     shapes = {
         name: t.shape for name, t in zip(entry.input_names, entry.subgraph.inputs, strict=True)
     }
-    sized = {}
+    sized: dict[str, tuple[int, ...]] = {}
     for value, in_place in zip(
         fed_inputs(open_model(path).model.graph), shapes.values(), strict=False
     ):

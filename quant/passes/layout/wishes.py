@@ -21,8 +21,8 @@ class Wishes:
     def __init__(self, subgraph: Subgraph) -> None:
         # Each tensor's orders are the keys of a dictionary, which keeps their sequence.
         self.orders: defaultdict[Tensor, dict[Order, None]] = defaultdict(dict)
-        for tensor in subgraph.outputs:
-            self.orders[tensor][plain(tensor.shape)] = None
+        for output in subgraph.outputs:
+            self.orders[output][plain(output.shape)] = None
         for op in reversed(subgraph.ops):
             for place, tensor in enumerate(op.inputs):
                 if tensor and not tensor.is_constant:

@@ -27,7 +27,7 @@ def convolve(
     if len(windows) == 3 and groups > 1:  # CONV_3D has no groups
         operands = ((x, 1), (weights, 0), (bias, 0))
         parts = [g.split(t, [t.shape[axis] // groups] * groups, axis) for t, axis in operands]
-        return g.concat([convolve(g, *part, windows) for part in zip(*parts, strict=True)], 1)
+        return g.concat([convolve(g, a, b, c, windows) for a, b, c in zip(*parts, strict=True)], 1)
 
     image, filter, windows = as_image(g, x), as_image(g, weights), planar(windows)
     amounts = [(0, 0), *(window.padding for window in windows), (0, 0)]

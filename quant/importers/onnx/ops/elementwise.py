@@ -46,7 +46,12 @@ _OPS = {
     "Where": "SELECT_V2",
     "Xor": "NOT_EQUAL",
 }
-_CLAMPS = {(0, np.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1", (0, 1): "RELU_0_TO_1"}
+_CLAMPS: dict[tuple[float, float], str] = {
+    (0, np.inf): "RELU",
+    (0, 6): "RELU6",
+    (-1, 1): "RELU_N1_TO_1",
+    (0, 1): "RELU_0_TO_1",
+}
 _NO_BOUND = 3e38  # exporters write the largest float for a bound that is absent
 
 

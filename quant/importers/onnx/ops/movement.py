@@ -31,7 +31,7 @@ def _shape(g: Builder, node: Node) -> Tensor:
 
 
 def _eye(g: Builder, node: Node) -> Tensor:
-    return g.constant(np.eye(*node.x.shape, k=node.attribute("k")), node.dtype)
+    return g.constant(np.eye(node.x.shape[0], node.x.shape[1], k=node.attribute("k")), node.dtype)
 
 
 def _reshape(g: Builder, node: Node) -> Tensor:

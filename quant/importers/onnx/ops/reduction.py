@@ -76,7 +76,7 @@ def _top(g: Builder, node: Node) -> list[Tensor]:
 def _cumulative_sum(g: Builder, node: Node) -> Tensor:
     axis = range(len(node.x.shape))[node.constant(1).item()]
     flags = {name: bool(node.attribute(name)) for name in ("exclusive", "reverse")}
-    return g.op("CUMSUM", [node.x, axis], node.x.shape, **flags)
+    return g.op("CUMSUM", [node.x, axis], node.x.shape, node.x.dtype, **flags)
 
 
 def softmax(g: Builder, kind: str, x: Tensor, axis: int, flattens: bool) -> Tensor:
