@@ -150,7 +150,7 @@ def compare(request: Compare, progress: Progress) -> Comparison:
         _check_same_ends(sized, quantized)
         workload = open_workload(sized, recipe, None, request.data, 0)
     threads = request.threads or available_cores()
-    with stages("compare"), Reference(source.model, threads) as reference:
+    with stages("compare"), Reference(source.model, threads, source.original) as reference:
         workload = survey(reference, sized, workload, request.recipe)
         try:
             measurement = reference.measure(path, quantized, workload.check)

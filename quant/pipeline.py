@@ -97,7 +97,7 @@ class _Job:
             workload = open_workload(
                 self.model, recipe, request.data, request.eval_data, held_share
             )
-        with Reference(self.source.model, self.threads) as reference:
+        with Reference(self.source.model, self.threads, self.source.original) as reference:
             with stages("calibrate"):
                 workload = survey(reference, self.model, workload, recipe)
             quantizer = self._quantizer(recipe, workload, reference)

@@ -25,9 +25,10 @@ from quant.data.workload import Calls, Subset
 from quant.evaluate.measure import Measurement, output_errors
 from quant.evaluate.metrics.base import Outputs, energy
 from quant.evaluate.reading.task import Task
-from quant.ir.graph import Entry, Model
+from quant.ir.graph import Entry, Model, Original
 from quant.ir.grid import Array
 
+_TIMED_RUNS = 2  # the first pays for page faults
 _MAX_KEPT_BYTES = 96 << 20
 _KEPT_OVERHEAD = 500
 _WILD = 1e15  # stands in for a result that is no number; its square fits float32
@@ -46,10 +47,14 @@ class Runs:
 
 
 class Reference(ExitStack):
-    """The float source, loaded once to judge any number of files by its `tasks`."""
+    """The float source, loaded once to judge any number of files by its `tasks`.
 
-    def __init__(self, model: Model, threads: int) -> None:
+    A source's `original` gives the expected outputs in its place, and `model` is only timed.
+    """
+
+    def __init__(self, model: Model, threads: int, original: Original | None = None) -> None:
         super().__init__()
+        self.original = original
         self.model = model
         self.threads = threads
         self.tasks: dict[str | None, Task] = {}
@@ -108,7 +113,7 @@ class Reference(ExitStack):
             key = entry.index, samples.samples, samples.indices[position]
             inputs = [carried.get(place, x) for place, x in enumerate(samples[position])]
             if states or (outputs := self.kept.get(key)) is None:
-                outputs = run_source(runner, inputs)
+                outputs = self.original(inputs) if self.original else run_source(runner, inputs)
                 carried.update({target: outputs[place] for place, target in states.items()})
                 if self.kept_bytes < _MAX_KEPT_BYTES and not (runner.streaming or states):
                     self.kept_bytes += sum(values.nbytes for values in outputs) + _KEPT_OVERHEAD
@@ -116,6 +121,9 @@ class Reference(ExitStack):
             return inputs, outputs
 
         yield from runner.map(run, range(len(samples)), 1 if states else self.threads)
+        if self.original and len(samples) and self.fastest == float("inf"):
+            for _ in range(_TIMED_RUNS):
+                run_source(runner, samples[0])
         if not entry.index:
             self.fastest = min(self.fastest, runner.fastest or self.fastest)
         runner.idle.clear()  # the packed weights are worth more as free memory

@@ -16,6 +16,7 @@ from quant.ir.options import Activation, Fused, Options
 from quant.ir.weights import Weight
 
 Shape = tuple[int, ...]
+Original = Callable[[Sequence[Array]], list[Array]]
 LayerKey = tuple[str, str]  # the name and the type by which users know an op
 _Options = TypeVar("_Options", bound=Options)
 
@@ -236,4 +237,4 @@ class Source:
     findings: list[Finding] = field(default_factory=list)
     # Runs the user's file on its own runtime, with the ends of the first entry. Results are then
     # judged against that, so that a fault in the import shows.
-    original: Callable[[Sequence[Array]], list[Array]] | None = None
+    original: Original | None = None

@@ -20,6 +20,7 @@ Operand = Tensor | Array | float
 COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
 # The highest rank that every broadcasting, slicing and padding kernel takes (comparisons.cc).
 MAX_RANK = 4
+MAX_XNNPACK_RANK = 6  # past which it fails to load, rather than leave the op to LiteRT
 # Kernels that lack a type compute it in int32.
 _LACKING = {
     "int64": ("ABS", "ARG_MAX", "ARG_MIN", "DIV", "FLOOR_DIV", "POW", "SIGN", "SPLIT"),
@@ -94,7 +95,8 @@ class Builder:
         if may_vanish and (last.values == _NEUTRAL[kind]).all():
             return first
         tensors = [self.reshape(t, ()) if t.size == 1 and t.is_constant else t for t in tensors]
-        if len(shape) > MAX_RANK and any(t.shape not in ((), shape) for t in tensors):
+        broadcasts = any(tensor.shape not in ((), shape) for tensor in tensors)
+        if len(shape) > (MAX_RANK if broadcasts else MAX_XNNPACK_RANK):
             tensors = self._merged(tensors, shape)
         inner = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
         result = self.op(kind, tensors, inner, "bool" if kind in COMPARISONS else dtype, **fields)
@@ -106,7 +108,7 @@ class Builder:
         columns = [column for column in zip(*sides, strict=True) if max(column) > 1]
         runs = [list(run) for _, run in groupby(columns, lambda c: [size > 1 for size in c])]
         if len(runs) > MAX_RANK:
-            return [self.broadcast(t, shape) if t.shape else t for t in tensors]
+            return [self.reshape(self.broadcast(t, shape), [-1]) if t.shape else t for t in tensors]
         merged = [np.prod(run, axis=0) for run in runs]
         return [self.reshape(t, [run[i] for run in merged]) for i, t in enumerate(tensors)]
 
@@ -261,6 +263,13 @@ class Builder:
         shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
         if prod(shape) == x.size:
             return x
+        if len(shape) > MAX_XNNPACK_RANK:
+            first = min(axes)
+            rows = self.reduce(
+                kind, self.reshape(x, (prod(shape[:first]), x.shape[first], -1)), [1]
+            )
+            x = self.reshape(rows, (*shape[: first + 1], *x.shape[first + 1 :]))
+            return self.reduce(kind, x, sorted(axes)[1:])
         return self.op(kind, [x, sorted(axes)], shape, keep_dims=True)
 
     def dense(self, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:

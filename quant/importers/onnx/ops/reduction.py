@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from quant.importers.onnx.builder import Builder
+from quant.importers.onnx.builder import MAX_RANK, Builder
 from quant.importers.onnx.node import Converter, Node
 from quant.importers.onnx.refusals import Unsupported
 from quant.ir.graph import Op, Tensor
@@ -90,7 +90,8 @@ def softmax(g: Builder, kind: str, x: Tensor, axis: int, flattens: bool) -> Tens
         top = g.reshape(_arg(g, "ARG_MAX", rows, len(rows.shape) - 1), (*rows.shape[:-1], 1))
         result = g.cast(g.apply("EQUAL", top, np.arange(rows.shape[-1])), "float32")
     else:
-        result = g.apply(kind, rows)
+        flat = g.reshape(rows, (-1, x.shape[axis])) if len(x.shape) > MAX_RANK else rows
+        result = g.reshape(g.apply(kind, flat), rows.shape)
     return g.move_axis(result, -1, axis)
 
 
