@@ -14,7 +14,7 @@ from quant.api.recipe import Override, name_pattern, parse_recipe
         ({"overrides": [{"op": "ADD", "scheme": "w8a9"}]}, "overrides[0].scheme", "'w8a8'"),
         ({"overrides": [{"scheme": "w8a8"}]}, "overrides[0]", "`match`, `op` or both"),
         ({"overrides": [{"match": "(", "scheme": "w8a8"}]}, "overrides[0].match", "RE2"),
-        ({"weights": {"num_bits": 1}}, "weights.num_bits", ">= 2"),
+        ({"weights": {"num_bits": 1}}, "weights.num_bits", "at least 2"),
         ({"weights": {"block_size": 32}}, "weights.block_size", "weight-only"),
         ({"preprocess": {"std": [1, 0]}}, "preprocess.std", "cannot be 0"),
         ({"goal": {}}, "goal", "max_bytes"),
