@@ -11,7 +11,7 @@ from service.dashboard.assets import LOCKED_DOWN, STATIC, bundle
 
 HEADERS = {
     "Content-Security-Policy": (
-        f"{LOCKED_DOWN}; script-src 'self'; style-src 'self'; img-src 'self'; "
+        f"{LOCKED_DOWN}; script-src 'self'; style-src 'self'; img-src 'self' data:; "
         "connect-src 'self'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",

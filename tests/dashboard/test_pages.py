@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 import fewbits
 from testkit.builder import Builder, write_case
+from testkit.caller import Caller
 from testkit.servers import Service, environment
 from tests.dashboard.actions import (
     CHART_POINTS,
@@ -106,6 +107,7 @@ def test_markup_and_formulas_stay_text(page, service, tmp_path):
     page.get_by_label("Model file").set_input_files(tmp_path / file_name)
     page.get_by_label("Calibration data file").set_input_files(data)
     page.get_by_label("Per-axis scales").uncheck()
+    page.get_by_label("Name", exact=True).fill("-$(touch made)")
     expect_text(markup)
     expect(group(page, "Calibration data")).to_contain_text("64 samples")
     path = f"{Path(sys.executable).parent}:{environment()['PATH']}"
@@ -114,14 +116,14 @@ def test_markup_and_formulas_stay_text(page, service, tmp_path):
         subprocess.run(["sh", "-ec", line], cwd=tmp_path, env=environment(PATH=path), check=True)
     assert (tmp_path / "quantized.tflite").exists() and not (tmp_path / "made").exists()
     with fewbits.Client(service.url) as client:
-        recipes = [job.recipe for job in client.jobs(name="touch")]
-    assert recipes == [{"weights": {"per_axis": False}}] * 2
+        recipes = [(job.name, job.recipe) for job in client.jobs(name="touch")]
+    assert recipes == [("-$(touch made)", {"weights": {"per_axis": False}})] * 2
 
     for name in ("Uploads", "Compare", "Jobs"):
         link(page, name).click()
         expect(page.get_by_role("heading", name=name, exact=True)).to_be_visible()
         expect_text(file_name)
-    link(page, file_name).last.click()
+    link(page, "-$(touch made)").last.click()
     with fewbits.Client(service.url) as client:
         job = client.wait(shown_job(page))
     expect_text(f"@{markup}")
@@ -134,7 +136,7 @@ def test_markup_and_formulas_stay_text(page, service, tmp_path):
     page.get_by_text("More", exact=True).click()
     saved = download(page, "Report as one HTML page").rename(tmp_path / "report.html")
     page.goto(saved.as_uri())
-    expect_text(file_name)
+    expect_text("-$(touch made)")
     expect_text(f"@{markup}")
     expect_text(f"{job.id} · the file's SHA-256: {job.sha256}")
 
@@ -152,7 +154,7 @@ def test_errors_stand_beside_their_fields(page, service, tmp_path):
     page.get_by_label("Model file").set_input_files(model)
     page.get_by_label("Calibration data file").set_input_files(tmp_path / "raw.npy")
     agreement = page.get_by_label("Minimum agreement")
-    for text, message in (("0,9", "not a number"), ("98", "goal.min_agreement")):
+    for text, message in (("0,9", "not a number"), ("98", "Give a number of at most 1")):
         agreement.fill(text)
         agreement.press("Enter")
         expect(agreement).to_have_accessible_description(re.compile(message))
@@ -170,3 +172,16 @@ def test_errors_stand_beside_their_fields(page, service, tmp_path):
     page.goto(f"{service.url}/#/jobs/absent")
     expect(page.get_by_role("heading", name="Not found")).to_be_visible()
     forgive(page, 404)
+
+
+def test_a_failure_names_the_data_at_fault(page, service, tmp_path):
+    np.save(tmp_path / "odd.npy", np.zeros((4, 7), "f4"))
+    with Caller(service.url) as api:
+        body = api.upload_case(*write_case(tmp_path))
+        job = api.finish(
+            body | {"eval_dataset_id": api.upload("dataset", tmp_path / "odd.npy")["id"]}
+        )
+    page.goto(f"{service.url}/#/jobs/{job['id']}")
+    expect(page.get_by_text("The job failed on its evaluation data, odd.npy")).to_be_visible()
+    link(page, "Change and run again").click()
+    expect(group(page, "Evaluation data")).to_contain_text(job["error"]["message"])

@@ -1,6 +1,6 @@
 // What the pages that list jobs and a job's own page all show and do.
 import { h } from "../lib/dom.js";
-import { decibels, moment, percent } from "../lib/format.js";
+import { decibels, moment, percent, points } from "../lib/format.js";
 import { badge } from "../lib/widgets.js";
 import { describeSamples, verdictsOf } from "../result/verdict.js";
 import { call, url } from "./api.js";
@@ -19,6 +19,9 @@ export const STATUSES = {
 
 export const MAX_NAME = 200;
 export const jobTitle = (job) => job.name || job.model_name;
+/** A bundle comes back as a bundle. */
+export const resultSuffix = (job) =>
+  /\.litertlm$/i.test(job.model_name) ? ".litertlm" : ".tflite";
 export const worstSqnr = (job) => job.worst_sqnr_db ?? job.sqnr_db;
 
 export const statusBadges = (job) =>
@@ -33,7 +36,8 @@ const figure = (job, text) =>
 
 /** Columns for `table`. A figure of quality never stands without what it was measured on. */
 export const QUALITY_COLUMNS = {
-  sqnr: ["Worst SQNR", (job) => figure(job, decibels(worstSqnr(job))), "number"],
+  loss: ["Points lost", (job) => figure(job, points(job.loss)), "number loss"],
+  sqnr: ["Worst SQNR", (job) => figure(job, decibels(worstSqnr(job))), "number minor"],
   agreement: ["Agreement", (job) => figure(job, percent(job.agreement)), "number minor"],
   samples: ["Measured on", (job) => h("span.hint", describeSamples(job.checked_on)), "samples"],
 };

@@ -1,5 +1,6 @@
 // The form's job as shell commands.
 import { url } from "../app/api.js";
+import { resultSuffix } from "../app/job-parts.js";
 import { h } from "../lib/dom.js";
 import { codeBlock } from "../lib/widgets.js";
 
@@ -27,11 +28,12 @@ function fewbitsCommand(request) {
     request.dataset_name && `--data ${path(request.dataset_name)}`,
     request.eval_dataset_name && `--eval-data ${path(request.eval_dataset_name)}`,
     fields.filter(isFlag).map(([key, value]) => `--${key} ${quote(value)}`),
-    rest.length && "--recipe recipe.json",
+    rest.length && "--recipe -",
+    request.name && `--name=${quote(request.name)}`,
     `--server ${quote(url("").slice(0, -"/v1/".length))}`,
-    "-o quantized.tflite",
+    `-o quantized${resultSuffix(request)}`,
   );
-  return (rest.length ? `printf %s ${file} > recipe.json\n` : "") + command;
+  return (rest.length ? `printf %s ${file} |\n` : "") + command;
 }
 
 function curlCommand(request, needsKey) {

@@ -6,7 +6,9 @@ export function field(label, control, hint) {
   const id = (control.id = uniqueId());
   const advice = h("p.hint", { id: `${id}-hint` }, hint);
   const error = h("p.error", { id: `${id}-error`, role: "alert" });
-  const title = h("label", { for: id }, label);
+  const title = h(control.labels ? "label" : "span.label", { id: `${id}-label` }, label);
+  if (control.labels) title.htmlFor = id;
+  else control.setAttribute("aria-labelledby", title.id);
   const parts = control.type === "checkbox" ? h("div.row", control, title) : [title, control];
   control.setAttribute("aria-describedby", `${advice.id} ${error.id}`);
   function setError(message = "") {
@@ -16,5 +18,12 @@ export function field(label, control, hint) {
   }
   const element = h("div.field", parts, advice, error);
   const setHint = (text) => fill(advice, text);
-  return { element, label, control, setError, setHint, focus: () => control.focus() };
+  return {
+    element,
+    label,
+    control,
+    setError,
+    setHint,
+    focus: () => (control.querySelector("select") ?? control).focus(),
+  };
 }

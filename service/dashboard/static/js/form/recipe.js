@@ -48,9 +48,16 @@ export function recipeForm() {
       "div.stack",
       row("scheme", "effort", "target"),
       row("weights.num_bits", "activations.num_bits", "weights.block_size"),
-      row("weights.narrow_range", "weights.per_axis"),
+      row("runtime", "weights.narrow_range", "weights.per_axis"),
     ),
-    h("div.stack", h("h3", "Inputs and outputs"), row("io"), preset.element, scaling),
+    h(
+      "div.stack",
+      h("h3", "Inputs and outputs"),
+      row("io", "layout", "split_outputs"),
+      preset.element,
+      scaling,
+      fields.get("judge").element,
+    ),
     h(
       "div.stack",
       h("div", h("h3", "Goal"), h("p.hint", GOAL)),
@@ -125,7 +132,8 @@ export function recipeForm() {
 
   /** Where to show the service's complaint about a dotted path. */
   function placeOf(path) {
-    const within = (key) => key.startsWith(`${path}.`) || path.startsWith(`${key}[`);
+    const within = (key) =>
+      key.startsWith(`${path}.`) || path.startsWith(`${key}[`) || path.startsWith(`${key}.`);
     return places.get(path) ?? places.get([...fields.keys()].find(within)) ?? more;
   }
 
@@ -134,6 +142,7 @@ export function recipeForm() {
     const samples = dataset?.arrays?.filter((array) => !["y", "labels"].includes(array.name));
     const isRaw = takesFloats && samples?.length && samples.every((a) => a.type.includes("int"));
     const need = "The data holds integers and the model takes floats: choose how to scale them.";
+    fields.get("judge").control.outputs = [...new Set(model?.outputs?.map((port) => port.name))];
     scaling.hidden = preset.control.value === "none";
     preset.setHint(scaling.hidden ? isRaw && h("span.advice", need) : FORMULA);
   }

@@ -100,30 +100,31 @@ const pointTags = (points) => ({
   },
 });
 
-/** Points of `{ label, note, tag, bytes, sqnr_db, token, hollow }`. The token names a colour. */
-export function sizeAgainstQuality(points, quality, onPick) {
+/**
+ * Points of `{ label, note, tag, bytes, loss, sqnr_db, token, hollow }`. The token names a colour.
+ * Quality is the task lost, or the SQNR that `sqnrTitle` names if a point is too old to have that.
+ */
+export function sizeAgainstQuality(points, sqnrTitle, onPick) {
+  const byLoss = points.every((point) => point.loss != null);
+  const quality = (point) => (byLoss ? `${real(point.loss)} points lost` : decibels(point.sqnr_db));
   const describe = (index) => {
     const point = points[index];
-    return [
-      point.label,
-      `${bytes(point.bytes)}, ${decibels(point.sqnr_db)}`,
-      point.note ?? [],
-    ].flat();
+    return [point.label, `${bytes(point.bytes)}, ${quality(point)}`, point.note ?? []].flat();
   };
-  const colours = (hollow) => {
-    const resolved = new Map(points.map(({ token }) => [token, null]));
-    for (const token of [...resolved.keys(), "surface"]) resolved.set(token, colour(token));
-    return points.map((point) => resolved.get(!point.hollow === hollow ? "surface" : point.token));
-  };
-  return chart("File size against SQNR; the table has the same figures", () => ({
+  function colours(tokenOf) {
+    const resolved = new Map([...new Set(points.map(tokenOf))].map((each) => [each, colour(each)]));
+    return points.map((point) => resolved.get(tokenOf(point)));
+  }
+  return chart("File size against quality; the table has the same figures", () => ({
     type: "scatter",
     data: {
       datasets: [
         {
-          data: points.map((point) => ({ x: point.bytes, y: point.sqnr_db })),
-          backgroundColor: colours(false),
-          borderColor: colours(true),
+          data: points.map((point) => ({ x: point.bytes, y: byLoss ? point.loss : point.sqnr_db })),
+          backgroundColor: colours((point) => (point.hollow ? "surface" : point.token)),
+          borderColor: colours((point) => (point.hollow ? point.token : "surface")),
           borderWidth: 2,
+          clip: false,
           pointRadius: 7,
           pointHoverRadius: 9,
         },
@@ -132,8 +133,11 @@ export function sizeAgainstQuality(points, quality, onPick) {
     options: {
       scales: {
         x: axis("File size", bytes, { grace: "10%", beginAtZero: true }),
-        y: axis(quality, real, { grace: 1 }),
+        y: byLoss
+          ? axis("Points lost", real, { reverse: true, min: 0, suggestedMax: 1, grace: "5%" })
+          : axis(sqnrTitle, real, { grace: 1 }),
       },
+      layout: { padding: { top: 10 } },
       plugins: { tooltip: tooltip(describe) },
       onClick: (_, [item]) => item && onPick?.(points[item.index]),
     },

@@ -7,6 +7,7 @@ export const count = orDash((value) => value.toLocaleString("en"));
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const decibels = orDash((value) => `${value.toFixed(1)} dB`);
 export const percent = orDash((value) => `${(value * 100).toFixed(1)}%`);
+export const points = orDash((value) => value.toFixed(value < 1 ? 2 : 1));
 export const milliseconds = orDash((value) => `${threeDigits(value)}\u00a0ms`);
 export const shape = (sizes) => sizes.map((size) => (size < 0 ? "?" : size)).join("×") || "scalar";
 

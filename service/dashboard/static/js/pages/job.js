@@ -1,6 +1,14 @@
 // One job: its progress, then its result or why there is none.
 import { follow, get, isActive, search, url } from "../app/api.js";
-import { cancelJob, deleteJob, filesOf, jobTitle, renameJob, submitJob } from "../app/job-parts.js";
+import {
+  cancelJob,
+  deleteJob,
+  filesOf,
+  jobTitle,
+  renameJob,
+  resultSuffix,
+  submitJob,
+} from "../app/job-parts.js";
 import { describeRecipe, merge } from "../app/recipes.js";
 import { attempt, emptyState, iconButton, pageHead } from "../app/states.js";
 import { remember } from "../app/visit.js";
@@ -20,6 +28,7 @@ const EXPORTS = [
   ["model.h", "C header (.h)"],
   ["log", "Log"],
 ];
+const WITH_PICTURES = ["report.html?pictures=true", "The same, with pictures of your data"];
 const DATA_ROLES = { dataset: "calibration data", eval_dataset: "evaluation data" };
 
 export async function jobPage(route) {
@@ -74,7 +83,7 @@ function progress(job, { signal, reload }) {
 async function result(job, { query, signal }) {
   const orDeleted = (error) => (error.code === "not_found" ? null : Promise.reject(error));
   const [report, earlier] = await Promise.all([
-    get(`jobs/${job.id}/report`, signal),
+    get(`jobs/${job.id}/report`, signal, { pictures: true }),
     job.rerun_of && get(`jobs/${encodeURIComponent(job.rerun_of)}`, signal).catch(orDeleted),
   ]);
   function rerun(change) {
@@ -87,7 +96,7 @@ async function result(job, { query, signal }) {
     );
   }
   return resultView(report, {
-    download: downloads(job),
+    download: downloads(job, report),
     history: earlier && rerunCard(earlier, job),
     applyRemedy: attempt(rerun),
     tensor: query.get("tensor"),
@@ -95,14 +104,15 @@ async function result(job, { query, signal }) {
   });
 }
 
-function downloads(job) {
+function downloads(job, { pictures = [] }) {
   const link = (file) => ({ href: url(`jobs/${job.id}/${file}`), download: "" });
+  const exports = pictures.length ? EXPORTS.toSpliced(1, 0, WITH_PICTURES) : EXPORTS;
   return h(
     "div.row",
-    h("a.button.primary", link("model"), icon("download"), "Download .tflite"),
+    h("a.button.primary", link("model"), icon("download"), `Download ${resultSuffix(job)}`),
     menu(
       "More",
-      EXPORTS.map(([file, label]) => h("a", link(file), label)),
+      exports.map(([file, label]) => h("a", link(file), label)),
     ),
   );
 }

@@ -107,7 +107,11 @@ export async function newJobPage({ query, signal, session, reload }) {
       : path === "name"
         ? title
         : files.sources.find(({ role }) => path?.startsWith(`${role}_`));
-    refusal = place && { place, message, was: contentOf(place) };
+    // Beside its own control, a complaint need not name its field.
+    const words = place?.kind
+      ? message.replace(/^Recipe field \S+: (.)/, (_, c) => c.toUpperCase())
+      : message;
+    refusal = place && { place, message: words, was: contentOf(place) };
     fill(trouble, !place && message);
     update();
     (place ?? run).focus();

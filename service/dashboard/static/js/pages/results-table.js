@@ -18,6 +18,7 @@ const basis = ({ checked_on: checked, dataset_id, eval_dataset_id }) =>
 const ORDERS = {
   Job: { figure: (job) => job.number, best: -1 },
   Size: { figure: (job) => job.bytes, best: 1 },
+  "Points lost": { figure: (job) => job.loss, best: 1, isQuality: true },
   "Worst SQNR": { figure: worstSqnr, best: -1, isQuality: true },
   Agreement: { figure: (job) => job.agreement, best: -1, isQuality: true },
   Latency: { figure: (job) => job.latency_ms, best: 1 },

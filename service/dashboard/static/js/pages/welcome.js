@@ -3,7 +3,7 @@ import { emptyState } from "../app/states.js";
 import { h } from "../lib/dom.js";
 
 const STEPS = [
-  ["Upload", "A Keras, SavedModel or .tflite model, and a few hundred samples of its input."],
+  ["Upload", "An ONNX, Keras, SavedModel or .tflite model, and a few hundred samples."],
   ["Quantize", "The defaults suit most models. Pick a device or a goal if you have one."],
   ["Check", "Each file is run beside its source, so you see what it lost, and where."],
 ];

@@ -1,8 +1,19 @@
 // The tables that firmware and training code need, and how the file was made.
 import { h } from "../lib/dom.js";
-import { bytes, decibels, duration, extent, percent, range, real, shape } from "../lib/format.js";
+import {
+  bytes,
+  decibels,
+  duration,
+  extent,
+  milliseconds,
+  percent,
+  range,
+  real,
+  shape,
+} from "../lib/format.js";
 import { describeStage } from "../lib/stages.js";
 import { badge, card, codeBlock, facts, name, pagedTable } from "../lib/widgets.js";
+import { scaleRange } from "./tensors.js";
 
 const OUTCOMES = {
   kept: ["good", "Kept"],
@@ -18,14 +29,14 @@ export function fakeQuantCard(nodes, showName, tensorLink) {
     ["Bits", (node) => node.num_bits, "number"],
     ["Narrow", (node) => (node.narrow_range ? "yes" : "no")],
     ["Axis", (node) => node.axis ?? "–", "number"],
-    ["Scale", (node) => range(...extent(node.scales)), "number"],
-    ["Zero point", (node) => range(...extent(node.zero_points)), "number"],
-    ["Stored as", (node) => node.grid?.type ?? "–"],
+    ["Stored as", (node) => node.grid?.type ?? "float"],
+    ["Scale", ({ grid }) => (grid ? scaleRange(grid) : "–"), "number"],
+    ["Zero point", ({ grid }) => (grid ? range(...extent(grid.zero_points)) : "–"), "number"],
     ["Grid", (node) => badge(...OUTCOMES[node.status])],
   ];
   return card(
     "Fake-quant nodes",
-    "The grids that the model was trained with, and what became of each.",
+    "The grids that the model was trained with. The type, scale and zero point are the file's.",
     pagedTable("Fake-quant nodes", columns, nodes),
   );
 }
@@ -50,8 +61,20 @@ export function portsCard({ inputs, outputs }) {
   );
 }
 
-export function runCard({ recipe, target, latency, stage_seconds: stages, versions }) {
+export function runCard({
+  recipe,
+  target,
+  min_runtime: oldest,
+  latency,
+  stage_seconds: stages,
+  versions,
+}) {
   const group = (title, pairs) => pairs.some(Boolean) && h("div", h("h3", title), facts(pairs));
+  const { signatures = [] } = latency;
+  const latencyOf = (each) => [
+    name(each.signature),
+    `${milliseconds(each.quantized_ms)}, from ${milliseconds(each.float_ms)}`,
+  ];
   const listed = (object, format) => Object.entries(object).map(([k, v]) => [k, format(v)]);
   return card(
     "How it was made",
@@ -65,6 +88,7 @@ export function runCard({ recipe, target, latency, stage_seconds: stages, versio
       h(
         "div.stack",
         group("On the target", [
+          oldest && ["Oldest runtime", oldest],
           target.tool && ["Checked with", target.tool],
           target.arena_bytes && ["Arena", bytes(target.arena_bytes)],
           target.flash_bytes && ["Flash", bytes(target.flash_bytes)],
@@ -72,6 +96,7 @@ export function runCard({ recipe, target, latency, stage_seconds: stages, versio
           target.cpu_ops.length && ["Left on the CPU", target.cpu_ops.join(", ")],
           ...listed(target.estimates, real),
         ]),
+        signatures.length > 1 && group("Latency by signature", signatures.map(latencyOf)),
         group("Ops that XNNPACK does not run", listed(latency.off_xnnpack, String)),
         group(
           "Time by stage",

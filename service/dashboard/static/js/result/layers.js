@@ -9,7 +9,7 @@ import {
   wholeNumber,
 } from "../lib/charts.js";
 import { h } from "../lib/dom.js";
-import { bytes, decibels, percent, plural } from "../lib/format.js";
+import { bytes, decibels, percent, plural, points } from "../lib/format.js";
 import { badge, card, pagedTable } from "../lib/widgets.js";
 import { describeSamples } from "./verdict.js";
 
@@ -24,7 +24,7 @@ export function layersCard(layers, tensorLink) {
   const columns = [
     ["Layer", (layer) => tensorLink(layer.name), "grow"],
     ["Op", (layer) => layer.op, "minor"],
-    ["Scheme", (layer) => layer.scheme],
+    ["Scheme", describeScheme],
     ["Output", (layer) => [...new Set(layer.output_types)].join(", "), "minor"],
   ];
   if (!measured) {
@@ -44,6 +44,11 @@ export function layersCard(layers, tensorLink) {
     legend(schemes.map((s) => [s.token, `${s.scheme}: ${plural(s.length, "layer")}`])),
     pagedTable("Layers, worst first", columns, ranked, 6),
   );
+}
+
+function describeScheme({ scheme, weight_bits: bits, block_size: block }) {
+  const weights = [bits && `${bits}-bit weights`, block && `blocks of ${block}`].filter(Boolean);
+  return [scheme, weights.length > 0 && h("span.hint.minor", `, ${weights.join(", ")}`)];
 }
 
 function share(fraction) {
@@ -83,31 +88,31 @@ function errorChart(layers, tokens) {
   });
 }
 
-export function trialsCard({ trials, outputs, checked_on: checked, searched_on: searched }) {
-  const points = trials.map((trial) => ({
+export function trialsCard({ trials, outputs, checked_on: checked }) {
+  const dots = trials.map((trial) => ({
     ...trial,
     token: trial.chosen ? "accent" : "faint",
     tag: trial.chosen ? "chosen" : null,
   }));
   const quality = outputs.length > 1 ? "Mean SQNR" : "SQNR";
-  const own = searched ? describeSamples(searched) : "part of the data";
   const hint = [
-    `Each point is a file that the search made, and ran on ${own}. `,
+    `Each point is a file that the search made, and ran on samples that it kept aside. `,
     `The figures at the top come from a last run on ${describeSamples(checked)}, so they can differ.`,
   ];
   const label = (t) => [t.label, " ", t.chosen && badge("info", "Chosen")];
   const columns = [
     ["Trial", label, "wrap"],
     ["Size", (trial) => bytes(trial.bytes), "number"],
+    trials[0].loss != null && ["Points lost", (trial) => points(trial.loss), "number"],
     [quality, (trial) => decibels(trial.sqnr_db), "number"],
     ["Agreement", (trial) => percent(trial.agreement), "number minor"],
-  ];
+  ].filter(Boolean);
   return card(
     "What was tried",
     hint,
     h(
       "div.halves",
-      sizeAgainstQuality(points, `${quality} (dB)`),
+      sizeAgainstQuality(dots, `${quality} (dB)`),
       pagedTable("Trials", columns, trials, 6),
     ),
   );

@@ -11,6 +11,7 @@ const KINDS = [
   ["weight", "Weights"],
 ];
 
+const typeOf = (tensor) => tensor.type ?? tensor.grid?.type ?? "float";
 const folded = (text) => text.normalize("NFKC").toLowerCase();
 
 /** Gives the card, and `link(name)`: a button that opens a tensor in it. */
@@ -22,7 +23,7 @@ export function tensorBrowser(tensors, showName, initial, onTensor) {
   const kind = select({ "aria-label": "Kind of tensor" }, KINDS);
   const element = card(
     "Tensors",
-    "The values that each float tensor took, and the grid that it was given.",
+    "The values that each took in the float model, and how the file stores it.",
     h("div.browser", h("div", h("div.filters", { oninput: drawList }, search, kind), list), detail),
   );
   let chosen = byName.get(initial) ?? tensors[0];
@@ -44,7 +45,7 @@ export function tensorBrowser(tensors, showName, initial, onTensor) {
       currentTarget.setAttribute("aria-current", "true");
       choose(tensor);
     }
-    const type = h("span.hint", tensor.grid?.type ?? "float");
+    const type = h("span.hint", typeOf(tensor));
     const current = tensor === chosen;
     return h("li", h("button", { onclick, "aria-current": current }, showName(tensor.name), type));
   }
@@ -74,26 +75,33 @@ export function tensorBrowser(tensors, showName, initial, onTensor) {
   return { element, link };
 }
 
+export const scaleRange = (grid) =>
+  range(...(grid.scales.length ? extent(grid.scales) : [grid.min_scale, grid.max_scale]));
+
+function granularity({ axis, block_size: block }) {
+  if (block) return `in blocks of ${block}`;
+  return axis == null ? "per tensor" : `per axis ${axis}`;
+}
+
 function describe(tensor) {
-  const { grid, histogram } = tensor;
-  const granularity = grid?.axis == null ? "per tensor" : `per axis ${grid.axis}`;
+  const { grid, histogram, equalized } = tensor;
+  const bits = grid && `, ${grid.num_bits} bits, ${granularity(grid)}`;
+  const flat = tensor.min === tensor.max;
   return [
     h("h3", h("bdi", tensor.name)),
     facts([
       [tensor.kind === "weight" ? "Weight" : "Activation", shape(tensor.shape)],
+      tensor.subgraph > 0 && ["Subgraph", tensor.subgraph],
       ["Seen", range(tensor.min, tensor.max)],
-      ["Stored as", grid ? `${grid.type}, ${grid.num_bits} bits, ${granularity}` : "float"],
-      grid && ["Scale", range(...extent(grid.scales))],
+      equalized && ["After equalization", range(...equalized)],
+      ["Stored as", [typeOf(tensor), bits]],
+      grid && ["Scale", scaleRange(grid)],
       grid && ["Zero point", range(...extent(grid.zero_points))],
     ]),
+    // The grid of an equalized tensor is in other units than the source's values.
     histogram?.high > histogram?.low
-      ? histogramFigure(histogram, grid)
-      : h(
-          "p.hint",
-          tensor.min === tensor.max
-            ? `Every value is ${real(tensor.min)}.`
-            : "No histogram was kept.",
-        ),
+      ? histogramFigure(histogram, equalized ? null : grid)
+      : h("p.hint", flat ? `Every value is ${real(tensor.min)}.` : "No histogram was kept."),
     grid?.scales.length > 1 && scalesFigure(grid.scales),
   ];
 }

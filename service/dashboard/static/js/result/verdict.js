@@ -1,7 +1,7 @@
 // The answer at a glance.
 import { h, icon } from "../lib/dom.js";
-import { bytes, count, decibels, milliseconds, percent, plural, ratio } from "../lib/format.js";
-import { tile } from "../lib/widgets.js";
+import { count, plural } from "../lib/format.js";
+import { tiles } from "./tiles.js";
 
 export const VERDICTS = {
   ok: { tone: "good", label: "OK", headline: "OK: close to the source model" },
@@ -31,55 +31,23 @@ export function verdictsOf({ verdict, degraded, findings = [] }) {
 }
 
 export function verdictCard(report, download) {
-  const { size, latency, target, checked_on: checked } = report;
+  const { source, samples, calibration_samples: fitted } = report.checked_on;
   const [{ tone, headline }, alsoMissed] = verdictsOf(report);
-  const measured = `Measured on the written file, with ${plural(checked.samples, "sample")}`;
-  const smaller = ratio(size.source_bytes, size.bytes, "smaller", "larger");
-  const faster = ratio(latency.float_ms, latency.quantized_ms, "faster", "slower");
+  const measured = [
+    `Measured on the written file, with ${plural(samples, "sample")} ${SAMPLES[source][1]}`,
+    fitted > 0 && `, and ${count(fitted)} that it was calibrated on`,
+    ".",
+  ];
+  const words = h(
+    "div.words",
+    h("h2", headline, alsoMissed && ", and the goal is missed"),
+    h("p", measured),
+    report.written && h("p", `It holds ${report.written}.`),
+  );
   return h(
     "section.card.verdict",
     { "aria-label": "Verdict" },
-    h(
-      `div.banner.${tone}`,
-      icon(tone),
-      h(
-        "div.words",
-        h("h2", headline, alsoMissed && ", and the goal is missed"),
-        h("p", `${measured} ${SAMPLES[checked.source][1]}.`),
-      ),
-      download,
-    ),
-    h(
-      "dl.tiles",
-      tile("Size", bytes(size.bytes), `${smaller}, from ${bytes(size.source_bytes)}`),
-      sqnrTile(report),
-      tile("Agreement", percent(report.agreement), agreementNote(report)),
-      tile(
-        "Latency",
-        milliseconds(latency.quantized_ms),
-        `${faster}, from ${milliseconds(latency.float_ms)}`,
-      ),
-      tile("Target", target.target, targetNote(target)),
-    ),
+    h(`div.banner.${tone}`, icon(tone), words, download),
+    h("dl.tiles", tiles(report)),
   );
-}
-
-function sqnrTile({ outputs, sqnr_db: mean }) {
-  if (outputs.length < 2) return tile("SQNR", decibels(mean), "output signal to noise");
-  const worst = outputs.reduce((a, b) => (b.sqnr_db < a.sqnr_db ? b : a));
-  const note = [h("bdi", worst.name), `; the mean of ${outputs.length} is ${decibels(mean)}`];
-  return tile("Worst SQNR", decibels(worst.sqnr_db), note);
-}
-
-function agreementNote({ agreement, outputs }) {
-  const scored = outputs.find((output) => output.accuracy != null);
-  if (scored) return `accuracy ${percent(scored.accuracy)}, from ${percent(scored.float_accuracy)}`;
-  return agreement == null ? "no output is a class score" : "same top class as the source";
-}
-
-function targetNote(fit) {
-  if (!fit.accepted) return `refuses ${plural(fit.refusals.length, "op")}`;
-  if (fit.cpu_ops.length) return `${count(fit.cpu_ops.length)} left on the CPU`;
-  if (fit.arena_bytes != null) return `takes it; arena of ${bytes(fit.arena_bytes)}`;
-  return "takes every op";
 }
