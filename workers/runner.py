@@ -27,12 +27,13 @@ from workers.cache import Cache
 # What a job would otherwise import for itself, on first use.
 LAZY_MODULES = ("encodings.cp437", "numpy.ma", "numpy.random", "quant.importers.tflite")
 TENSORFLOW_MODULES = (TENSORFLOW_MODULE, *LAZY_MODULES)
+TENSORFLOW_FORMATS = ("keras", "h5", "saved_model", "graph_def")
 MAX_INSPECTION_SECONDS = 600
 OUTPUT = "result.tflite"
 
 
 class Launchers:
-    """Two warm processes, so that a .tflite job never waits for TensorFlow or holds its memory."""
+    """Two warm processes, so that other jobs never wait for TensorFlow or hold its memory."""
 
     def __init__(self, warm_tensorflow: bool) -> None:
         self._lock = threading.Lock()
@@ -40,7 +41,7 @@ class Launchers:
         self._tensorflow = Launcher(TENSORFLOW_MODULES) if warm_tensorflow else None
 
     def child_for(self, upload: UploadRow) -> Child:
-        if upload.kind == "dataset" or upload.format == "tflite":
+        if upload.format not in TENSORFLOW_FORMATS:
             return Child(self._plain)
         with self._lock:
             self._tensorflow = self._tensorflow or Launcher(TENSORFLOW_MODULES)
@@ -127,6 +128,7 @@ class Runner:
                 recipe=parse_recipe(attempt.claimed.recipe),
                 cache_dir=space.engine_cache(model),
                 threads=threads,
+                pictures=True,
             )
             report = child.run(request, **space.options(process, self._stack.settings.job_seconds))
             attempt.note(f"Finished with the verdict {report.verdict}")

@@ -57,6 +57,7 @@ def test_statistics_page_through_the_tensors_of_the_report(done):
     api, job, path = done
     report = api.get(f"{path}/report").json()
     assert report["sqnr_db"] == job["sqnr_db"] == job["worst_sqnr_db"]
+    assert job["loss"] == report["loss"] is not None
     assert (job["checked_on"], job["degraded"]) == (report["checked_on"], False)
     assert api.get(f"{path}/report?tensors=false").json() == report | {"tensors": []}
     paged, cursor = [], 0
