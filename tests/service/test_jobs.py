@@ -68,7 +68,8 @@ def test_statistics_page_through_the_tensors_of_the_report(done):
     assert page["total"] == len(paged) > 4
     weights = api.get(f"{path}/statistics?kind=weight").json()["items"]
     assert weights == [tensor for tensor in paged if tensor["kind"] == "weight"]
-    assert [t["name"] for t in api.get(f"{path}/statistics?q=LOGIT").json()["items"]] == ["logits"]
+    named = api.get(f"{path}/statistics?q=LOGIT").json()["items"]
+    assert named == [tensor for tensor in paged if "logit" in tensor["name"]] != []
     assert api.get(f"{path}/statistics", params={"q": "%"}).json()["total"] == 0
 
 
