@@ -31,8 +31,10 @@ from quant.importers import load
 from quant.importers.formats import identify
 from quant.ir.graph import Model, Source
 from quant.methods.clip.ranges import input_lattices
+from quant.passes.canonicalize import canonicalize
 from quant.passes.canonicalize.input_shapes import sized_like
 from quant.passes.canonicalize.specialize import specialized
+from quant.passes.canonicalize.split_outputs import split_outputs
 from quant.passes.layout.ends import has_turned_images
 from quant.plan.resolve import is_integer
 from quant.system import archives
@@ -146,6 +148,8 @@ def compare(request: Compare, progress: Progress) -> Comparison:
         source, recipe = _source_like(Path(request.model), request.recipe, quantized)
         if is_integer(source.model):
             raise InputError("bad_model", "The first model is integer. Give the float model first.")
+        if len(ports(quantized)[1]) > len(ports(source.model)[1]):
+            source = split_outputs(source, canonicalize(source.model, recipe)[0])[0]
         sized = specialized(source.model, sized_like(source.model, quantized), max_steps=0)
         _check_same_ends(sized, quantized)
         workload = open_workload(sized, recipe, None, request.data, 0)

@@ -34,6 +34,7 @@ from quant.evaluate.verdict import comparison
 from quant.importers import load
 from quant.ir.graph import Model, Source
 from quant.passes.canonicalize import canonicalize
+from quant.passes.canonicalize.split_outputs import split_outputs
 from quant.plan.precision import check_overrides
 from quant.plan.resolve import is_integer, resolve
 from quant.search import search
@@ -66,6 +67,8 @@ def quantize(
             )
     with stages("clean"):
         model, findings = canonicalize(source.model, request.recipe, request.data is not None)
+        if request.recipe.split_outputs:
+            source, model = split_outputs(source, model)
         recipe = resolve(request.recipe, model, has_data=request.data is not None)
         check_overrides(model, recipe)
     if recipe.goal and recipe.effort == "fast":  # a search needs what `balanced` measures

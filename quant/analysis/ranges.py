@@ -19,6 +19,7 @@ class Ranges:
     spans: Mapping[Tensor, Range] = field(default_factory=dict)
     visible: Mapping[Tensor, Range] = field(default_factory=dict)
     choose: RangeChooser | None = None
+    fed_back: Mapping[Tensor, Tensor] = field(default_factory=dict)  # inputs, by their outputs
 
     def of(self, tensor: Tensor) -> Range | None:
         if tensor.is_constant and tensor.size:

@@ -24,7 +24,7 @@ def _slice_shape(op: Op) -> list[Shape]:
     return [tuple(side - start if size < 0 else size for side, start, size in sides)]
 
 
-def _subscript(op: Op) -> tuple[Any, ...]:
+def subscript(op: Op) -> tuple[Any, ...]:
     """What a STRIDED_SLICE does, as an index for NumPy."""
     options, index = op.options_as(StridedSlice), list[Any]()
     for place, (begin, end, stride) in enumerate(
@@ -105,7 +105,7 @@ def _as_strided_slices(op: Op) -> list[Op] | None:
     options, known = op.options_as(StridedSlice), all(t.is_constant for t in op.operands[1:])
     if not known or options.ellipsis_mask or options.new_axis_mask:
         return None
-    sides = zip(op.input(0).shape, _subscript(op), strict=False)
+    sides = zip(op.input(0).shape, subscript(op), strict=False)
     return picking(op, {axis: np.arange(side)[index] for axis, (side, index) in enumerate(sides)})
 
 
@@ -132,7 +132,7 @@ DEFINITIONS = {
     ),
     "STRIDED_SLICE": _moving(
         options=StridedSlice,
-        shape=lambda op: [np.broadcast_to(0, op.input(0).shape)[_subscript(op)].shape],
+        shape=lambda op: [np.broadcast_to(0, op.input(0).shape)[subscript(op)].shape],
         integer=moving(int16_version=2),
         channels=same_channels_if(_strides_forwards),
         carries="some",

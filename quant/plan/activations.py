@@ -61,6 +61,8 @@ class ActivationGrids:
         self.wanted = self._wanted_by_markers(subgraph)
         for op in integer:
             self._tie(op, precisions[op])
+        for output, fed in ranges.fed_back.items():
+            self._close_loop(output, fed)
         for form in list(self.groups):
             self.members[self.groups.find(form)].append(form[0])
 
@@ -120,6 +122,12 @@ class ActivationGrids:
         written = self.written.get(tensor, dtype)
         grid = self.fixed.get(self.groups.find((tensor, written)))
         return in_type(grid, dtype) if grid and written != dtype else None
+
+    def _close_loop(self, output: Tensor, fed: Tensor) -> None:
+        """State that a caller feeds back is read on the grid that it was written on."""
+        dtype = self.written.get(output)
+        if dtype and (fed, dtype) in self.groups and not self._is_fixed((fed, dtype)):
+            self.groups.join((output, dtype), (fed, dtype))
 
     def _is_fixed(self, form: TypedTensor) -> bool:
         return self.groups.find(form) in self.fixed

@@ -14,6 +14,7 @@ from quant.backends.litert.table import LITERT
 from quant.ir.graph import Model, Op, Tensor
 from quant.ir.precision import Precision
 from quant.ops.roles import has_role, only_moves, real_operands
+from quant.passes.canonicalize.split_outputs import cut_of
 
 _MISMATCH = 16.0
 
@@ -34,7 +35,8 @@ def widen_mixed_outputs(
             fits &= all(LITERT.runs(op, "int16") and target.runs(op, "int16") for op in ops)
             for op in ops if fits else ():
                 precisions[op] = precisions[op].in_int16()
-            findings.append(_finding(name, output, max(widths) / min(widths), fits))
+            splits = not recipe.split_outputs and cut_of(producers, output) is not None
+            findings.append(_finding(name, output, max(widths) / min(widths), fits, splits))
     return findings
 
 
@@ -56,14 +58,18 @@ def _assembly(
     return (list(ops), parts) if joins else ([], [])
 
 
-def _finding(name: str, output: Tensor, ratio: float, widened: bool) -> Finding:
-    return Finding(
+def _finding(name: str, output: Tensor, ratio: float, widened: bool, splits: bool) -> Finding:
+    finding = Finding(
         code="shared_scale",
-        severity="info" if widened else "warning",
+        severity="info",
         tensor=output.name,
         message=f"Output {name} joins values whose ranges differ {ratio:.0f} times.",
-        remedy="They are joined in int16, so the small ones keep their resolution."
-        if widened
-        else "In 8 bits the small ones lose their resolution. Use an int16 or float32 output.",
-        recipe_change=None if widened else {"io": {"input": "int8", "output": "int16"}},
+        remedy="They are joined in int16, so the small ones keep their resolution.",
     )
+    if not widened:
+        cure = "Give each part an output of its own." if splits else "Use an int16 output."
+        finding.severity = "warning"
+        finding.remedy = f"In 8 bits the small ones lose their resolution. {cure}"
+        wider = {"io": {"input": "int8", "output": "int16"}}
+        finding.recipe_change = {"split_outputs": True} if splits else dict(wider)
+    return finding

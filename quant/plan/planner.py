@@ -207,6 +207,9 @@ class _Planner:
             for tensor in tensors:
                 if tensor.is_float and wanted != "float32" and tensor not in exact:
                     ends[tensor] = self._end_grid(tensor, wanted)
+        for output, fed in self.ranges.fed_back.items():
+            if output in ends and fed in ends and io.input == io.output:
+                ends[fed] = ends[output] = unclipped(ends[output])
         return ends
 
     def _end_grid(self, tensor: Tensor, wanted: str) -> Grid:

@@ -114,8 +114,10 @@ class Quantizer:
         # recipe gives the same file as the search that found it.
         plain = self._legalized(replace_fields(recipe, overrides=()))[0]
         self.logits: set[Tensor] = set()
+        self.fed_back: dict[Tensor, Tensor] = {}
         for entry in plain.entries():
             task, outputs = tasks[entry.key], entry.subgraph.outputs
+            self.fed_back |= {outputs[o]: entry.subgraph.inputs[i] for o, i in task.states.items()}
             self.logits |= {outputs[place] for place in task.logits()}
             self.hidden |= {outputs[place]: (low, math.inf) for place, low in task.floors().items()}
         directions = {key: task.directions for key, task in tasks.items()}
@@ -159,7 +161,7 @@ class Quantizer:
         return self.calibrations[key]
 
     def _plan(self, model: Model, ranges: Ranges, recipe: Recipe) -> Plan:
-        ranges = keeping_decisions(model, ranges, self.logits)
+        ranges = keeping_decisions(model, replace(ranges, fed_back=self.fed_back), self.logits)
         precisions = choose_precisions(model, recipe, self.target)
         return make_plan(model, precisions, ranges, recipe, self.target)
 

@@ -16,8 +16,11 @@ MIN_OVERLAP = 0.5
 SHOWN_SCORE = 0.25  # YOLO's default threshold
 _LEAST_SCORE = 0.05
 _MOST_CANDIDATES = 300
-# Of mAP, per squared loss of IoU: the error adds in quadrature to the source's own, of about 0.15.
-_BOX_COST = 1.5
+# Per squared loss of IoU, since the error adds in quadrature to the source's own.
+_BOX_COST = 1.0
+_LEAST_OVERLAP = 0.2
+# Of the picture: labels are no more exact, so the smallest boxes get this much room on each side.
+_EDGE_DOUBT = 0.005
 _OTHER_CLASS = 0.5  # a box's runner-up class is often a near-tie, which a list does not show
 
 BoxFormat = Literal["corners", "centres"]
@@ -115,6 +118,7 @@ class Detections(Metric):
 
     decode: Callable[[Outputs], Found]
     outputs: tuple[int, ...]
+    extent: float  # about the size of the picture, in the units of the boxes
     suppresses: bool = False
     spread: Array | None = None
     guides: tuple[Metric, ...] = ()
@@ -174,7 +178,7 @@ class Detections(Metric):
         offered = np.where(same, other.scores, other.scores * _OTHER_CLASS * (not self.suppresses))
         costs = LONE_SCORE_COST * (scores - offered) ** 2
         costs += _BOX_COST * (scores * (1 - overlaps)) ** 2 * (0.5 if self.suppresses else 1)
-        paired = np.where(overlaps >= MIN_OVERLAP, costs, np.inf).min(axis=1, initial=np.inf)
+        paired = np.where(overlaps >= _LEAST_OVERLAP, costs, np.inf).min(axis=1, initial=np.inf)
         # It may just have missed the cut. A side whose scores are all too high excuses nothing.
         above = np.maximum(side.scores - min(side.cut, other.cut), 0)
         if not self.suppresses:  # in a list of the best few, near is near beside their spread
@@ -191,18 +195,14 @@ class Detections(Metric):
         if self.spread is not None:
             distances = np.sqrt((((a - b) / self.spread) ** 2).sum(axis=-1) / max(a.shape[-1], 1))
             return np.asarray(1 - (LONE_SCORE_COST / _BOX_COST) ** 0.5 * distances)
+        room = 2 * _EDGE_DOUBT * self.extent
         sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
-        common = np.maximum(sides, 0).prod(axis=-1)
-        areas = [(boxes[..., 2:] - boxes[..., :2]).prod(axis=-1) for boxes in (a, b)]
-        overlaps = common / np.maximum(areas[0] + areas[1] - common, 1e-30)
-        return np.where(np.minimum(*np.broadcast_arrays(*areas)) > 0, overlaps, _both_empty(*areas))
+        common = np.maximum(sides + room, 0).prod(axis=-1)
+        areas = [np.maximum(box[..., 2:] - box[..., :2] + room, 0).prod(axis=-1) for box in (a, b)]
+        return np.asarray(common / np.maximum(areas[0] + areas[1] - common, 1e-30))
 
     def directions(
         self, outputs: Outputs, random: np.random.Generator
     ) -> Iterator[tuple[Part, Array]]:
         for guide in self.guides:
             yield from guide.directions(outputs, random)
-
-
-def _both_empty(first: Array, second: Array) -> Array:
-    return np.asarray((first <= 0) & (second <= 0), float)

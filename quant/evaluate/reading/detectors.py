@@ -25,11 +25,9 @@ def anchored(seen: Evidence) -> list[Metric]:
     rare = seen.rare_scores
     if not rare[_BOX] or rare[:2].all() or seen.is_distribution:
         return []
-    # YOLOv5's classes are given the object, so they stay high where its objectness is low.
     end = _BOX + int(np.append(seen.bounded[_BOX:], False).argmin())
-    classes = np.median(seen.table[:, _BOX + 1 : end].max(axis=1, initial=0))
-    objectness = bool(seen.medians[_BOX] < 0.01 and classes > 0.1)
     scores, boxes = seen.only(np.arange(_BOX, end)), seen.only(np.arange(_BOX))
+    objectness = scores.has_objectness
     assumed = "each row has a box and then scores"
     gate = as_scores(seen.only(np.array([_BOX])) if objectness else scores, assumed)
     guides: list[Metric] = [replace(gate, kind="detections"), attached(boxes, gate)]
@@ -38,7 +36,8 @@ def anchored(seen: Evidence) -> list[Metric]:
     extras = [attached(seen.only(np.arange(end, seen.width)), gate)] if end < seen.width else []
     confidence = np.concatenate([gate.confidence(outputs) for outputs in seen.results])
     best = np.argsort(-confidence, kind="stable")[:_BEST_ROWS]
-    if (format := box_format(np.concatenate(boxes.samples)[best])) is None:
+    likeliest = np.concatenate(boxes.samples)[best]
+    if (format := box_format(likeliest)) is None:
         return guides + extras
     matched = Detections(
         kind="detections",
@@ -46,6 +45,7 @@ def anchored(seen: Evidence) -> list[Metric]:
         assumed=assumed,
         decode=Anchored(boxes.part, scores.part, format, objectness),
         outputs=(seen.part.place,),
+        extent=_extent(likeliest),
         suppresses=True,
         guides=tuple(guides),
     )
@@ -89,6 +89,7 @@ def listed(seen: dict[int, Evidence], results: Sequence[Outputs]) -> Detections 
         assumed="the graph picks its rows by their scores",
         decode=layout,
         outputs=(*layout.widths, *([] if layout.count is None else [layout.count])),
+        extent=_extent(real[:, others]),
         spread=None if format else spread + 1e-30,
         guides=tuple(guide for place in floats for guide in as_values(seen[place], "")),
     )
@@ -118,6 +119,10 @@ def _score_column(tables: list[Array], real: Array) -> int | None:
     falls, rises = (steps < 0).sum(axis=0), (steps > 0).sum(axis=0)
     sortedness = real * (falls - 4 * rises)
     return int(sortedness.argmax()) if sortedness.max() > 0 else None
+
+
+def _extent(boxes: Array) -> float:
+    return float(np.quantile(np.abs(boxes), 0.98)) if boxes.size else 1.0
 
 
 def _span(values: Array) -> tuple[float, float]:

@@ -85,6 +85,12 @@ class Evidence:
         return np.asarray((self.medians < _UNLIKELY_LOGIT) & reachable & (self.origin == "linear"))
 
     @property
+    def has_objectness(self) -> bool:
+        """YOLOv5's classes are given the object, so they stay high where its first score is low."""
+        classes = np.median(self.table[:, 1:].max(axis=1, initial=0))
+        return bool(self.rows >= MANY_ROWS and self.medians[0] < 0.01 and classes > 0.1)
+
+    @property
     def is_decisive(self) -> bool:
         """Whether it is mostly near 0 or 1, as coordinates and pictures are not."""
         return bool(np.mean(np.abs(self.table - 0.5) > 0.35) > 0.7)

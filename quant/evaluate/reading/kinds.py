@@ -51,6 +51,9 @@ def likely(seen: Evidence, reconstructs: bool = False) -> Sequence[Metric]:
 def _bounded(seen: Evidence) -> list[Metric]:
     if seen.origin != "sigmoid" and not (seen.is_decisive and seen.table.max() > 0.5):
         return []
+    if seen.has_objectness and not seen.is_image and seen.part.columns is None:
+        gate = as_scores(seen.only(np.arange(1)), "it is the objectness beside a row's classes")
+        return [gate, attached(seen.only(np.arange(1, seen.width)), gate)]
     found: list[Metric] = [(as_mask if seen.is_image else as_scores)(seen, "it lies from 0 to 1")]
     exclusive = seen.table.sum() < 2 * seen.table.max(axis=1).sum() and seen.table.max() > 0.5
     if seen.rows == 1 and seen.width > 1 and exclusive:

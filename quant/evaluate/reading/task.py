@@ -16,7 +16,7 @@ from quant.evaluate.metrics.scores import Scores
 from quant.evaluate.metrics.values import ROUGH_COST, Closeness, Values
 from quant.evaluate.reading import detectors, kinds
 from quant.evaluate.reading.evidence import MANY_ROWS, Evidence
-from quant.evaluate.reading.structure import Structure
+from quant.evaluate.reading.structure import Origin, Structure
 from quant.ir.graph import Entry
 from quant.ir.grid import Array
 
@@ -118,11 +118,11 @@ class _Reader:
     def whole(self, place: int, axis: int | None = None) -> Evidence:
         if (place, axis) not in self.wholes:
             tensor, shape = self.entry.subgraph.outputs[place], list(self.results[0][place].shape)
+            origin = self.structure.origin(tensor)
             chosen = self.structure.channel_axis(tensor) if axis is None else axis
             if axis is None and len(shape) >= 3 and chosen == -1:
-                chosen = _axis_by_shape(shape)
+                chosen = _axis_by_shape(shape, origin)
             del shape[chosen : chosen + 1 or None]
-            origin = self.structure.origin(tensor)
             seen = Evidence(Part(place, chosen), self.results, origin, tuple(shape))
             self.wholes[place, axis] = seen
         return self.wholes[place, axis]
@@ -135,11 +135,12 @@ class _Reader:
         if self.results[0][place].ndim >= 3:
             views.append(self.whole(place, 1 if seen.part.axis == -1 else -1))
         size, ids = self.structure.vocabulary() or (0, None)
+        vocabulary = next((view for view in views if view.width == size), None)
         if given and given != "detections":
-            seen = next((view for view in views if view.is_distribution), seen)
-            return self._as_given(seen, given, ids if size == seen.width else None)
-        if size == seen.width and (seen.origin == "linear" or seen.is_distribution or size > 4096):
-            return [kinds.as_tokens(seen, "it has a value for each token of the vocabulary", ids)]
+            seen = vocabulary or next((view for view in views if view.is_distribution), seen)
+            return self._as_given(seen, given, ids if vocabulary else None)
+        if vocabulary and (seen.origin == "linear" or vocabulary.is_distribution or size > 4096):
+            return [kinds.as_tokens(vocabulary, "it has a value for each token", ids)]
         for view in views:
             if view.is_distribution or view.is_log_distribution:
                 return kinds.likely(view)
@@ -212,7 +213,9 @@ class _Reader:
     def paired(self, metrics: list[Metric], given: Mapping[int, Kind]) -> Iterator[Metric]:
         """Values with a row for each of another output's rare scores are a detector's boxes."""
         gates: defaultdict[tuple[int, ...], list[tuple[float, Metric]]] = defaultdict(list)
-        for metric in (m for m in metrics if m.kind in ("scores", "classes") and not m.part.name):
+        for metric in (m for m in metrics if m.kind in ("scores", "classes")):
+            if metric.part.name and self.whole(metric.part.place).origin == "linear":
+                continue  # the low columns may be offsets
             seen, confidence = self.whole(metric.part.place), metric.confidence(self.results[0])
             if confidence is None or not len(confidence) == seen.rows >= MANY_ROWS:
                 continue
@@ -240,6 +243,8 @@ class _Reader:
                 yield replace(plain, price=_PLAIN_COST)
 
 
-def _axis_by_shape(shape: list[int]) -> int:
-    """One channel needs no transposing, so [1, 1, H, W] shows nothing in the graph."""
+def _axis_by_shape(shape: list[int], origin: Origin) -> int:
+    """[1, 1, H, W] needs no transposing, and a detector's head may be built as [1, 84, 8400]."""
+    if len(shape) == 3:
+        return 1 if origin != "linear" and 1 < shape[1] < shape[2] / 16 else -1
     return 1 if len(shape) == 4 and shape[1] == 1 and shape[2] == shape[3] >= 32 else -1

@@ -33,6 +33,9 @@ def keeping_decisions(model: Model, ranges: Ranges, logits: Collection[Tensor]) 
     least: dict[Tensor, Range] = {}
     for entry in model.entries():
         least |= _least_ranges(entry.subgraph, ranges, logits)
+    for output, fed in ranges.fed_back.items():
+        if output in least and fed in ranges.spans:
+            least[output] = least[fed] = _hull(least[output], ranges.spans[fed])
 
     def choose(tensors: list[Tensor], span: Range, levels: int) -> Range:
         assert ranges.choose

@@ -12,6 +12,7 @@ from quant.ops.roles import shared_filters
 from quant.passes.canonicalize.channel_clips import spell_channel_clips
 from quant.passes.canonicalize.fuse import fold_padding, fold_scalars, fuse_activations
 from quant.passes.canonicalize.input_shapes import sized_inputs
+from quant.passes.canonicalize.joins import hoist_over_joins
 from quant.passes.canonicalize.plugins import replace_transposed_conv_plugin
 from quant.passes.canonicalize.recurrent import expand_recurrent
 from quant.passes.canonicalize.specialize import specialized, steps_to_unroll
@@ -45,6 +46,7 @@ def canonicalize(
         pack_rows,
         fuse_activations,
         fold_padding,
+        hoist_over_joins,
         partial(fold_scalars, shared=shared_filters(model)),
         spell_channel_clips,
     )
