@@ -135,6 +135,8 @@ def supported(op: Op, precision: Precision, target: Backend) -> Precision:
         return Precision.of("w8a16" if op.trained_grid.num_bits > 8 else "w8a8")
     if not real_operands(op) and not real_results(op):
         return FLOAT32
+    if (filter := filter_of(op)) and filter.layout != "table" and not op.output.shape:
+        return Precision(reason="the converter left its shapes out")
     if not precision.is_integer:
         return _supported_in_float(op, precision)
     if definition(op).integer is None or not real_operands(op):

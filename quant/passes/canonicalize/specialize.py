@@ -188,20 +188,28 @@ class _Walk:
             return self._inline(callees[0], op.operands, f"{suffix}/{len(self.ops)}")
         if has_role(op, "branch") and op.input(0).is_constant:
             return self._inline(callees[not op.input(0).values.all()], op.operands[1:], suffix)
-        if has_role(op, "loop") and self.shared.max_steps:
-            results = self._unrolled(*callees, values=op.operands, suffix=suffix)
+        if has_role(op, "loop") and (steps := self._most_steps(op, callees[1])):
+            results = self._unrolled(*callees, values=op.operands, suffix=suffix, steps=steps)
             if results is not None:
                 return results
         return self._kept(op, callees)
 
-    def _unrolled(self, *loop: Subgraph, values: list[Tensor], suffix: str) -> list[Tensor] | None:
+    def _most_steps(self, loop: Op, body: Subgraph) -> int:
+        """Where the converter left a body's shapes out, only unrolling tells them."""
+        pairs = zip(loop.operands, body.inputs, strict=False)
+        unranked = any(outer.shape and not inner.shape for outer, inner in pairs)
+        return self.shared.max_steps or MAX_UNROLLED_STEPS * unranked
+
+    def _unrolled(
+        self, *loop: Subgraph, values: list[Tensor], suffix: str, steps: int
+    ) -> list[Tensor] | None:
         """The loop's results, or None with nothing changed if it has to stay a loop."""
         condition, body = loop
         shared, outer = self.shared, self.lists
         before = len(self.ops), len(shared.built), shared.unrolled_ops, shared.unrolled_weights
         self.lists = Lists(self.ops)
         try:
-            for step in range(shared.max_steps + 1):
+            for step in range(steps + 1):
                 (goes_on,) = self._inline(condition, values, f"{suffix}@{step}")
                 if not goes_on.is_constant:
                     break

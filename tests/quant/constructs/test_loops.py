@@ -237,9 +237,10 @@ def test_a_fused_layer_that_stays_float_stays_fused(recipe, tmp_path):
 
 
 @pytest.mark.parametrize("scheme", ["w8a8", "dynamic"])
-def test_a_loop_whose_shapes_the_converter_left_out(scheme, tmp_path):
+@pytest.mark.parametrize("steps", [5, 130])
+def test_a_loop_whose_shapes_the_converter_left_out(scheme, steps, tmp_path):
     net = FlowBuilder()
-    model = net.model(net.dense(recurrent_layer(net, net.input([5, 1, 6]))[-1], 4))
+    model = net.model(net.dense(recurrent_layer(net, net.input([steps, 1, 6]))[-1], 4))
     loop = next(op for op in model.ops() if op.callees)
     inner = [tensor for body in model.subgraphs[1:] for tensor in body.tensors()]
     for tensor in (*inner, *loop.outputs, *model.subgraphs[0].outputs):
@@ -247,4 +248,4 @@ def test_a_loop_whose_shapes_the_converter_left_out(scheme, tmp_path):
             tensor.shape, tensor.open_shape = (), None
     result = convert(tmp_path, model, scheme=scheme, effort="balanced")
     assert result.sqnr_db() > 25
-    assert scheme == "dynamic" or not result.float_ops
+    assert bool(result.ops("WHILE")) == ("float_op" in result.findings) == (steps > 128)
