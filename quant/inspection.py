@@ -7,21 +7,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from quant.analysis.budget import BUDGETS
-from quant.analysis.statistics import Wanted, calibrate, visible_in
-from quant.analysis.tails import measure_profiles
+from quant.analysis.calibration import Calibration
+from quant.analysis.statistics import Statistics
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
-from quant.api.report import Comparison, Finding, Layer, ModelSummary, Size, TargetFit
+from quant.api.report import Comparison, Finding, ModelSummary, Size, TargetFit
 from quant.api.requests import Compare, InspectModel, Progress
 from quant.backends.backend import Backend
 from quant.backends.litert.reader import read_file
 from quant.backends.litert.runtime import RunError
 from quant.backends.registry import BACKENDS
 from quant.check.contract import violations
-from quant.data.workload import open_workload
-from quant.evaluate.diagnosis import diagnose
-from quant.evaluate.diagnosis.causes import mask_constants
+from quant.data.workload import Workload, open_workload
+from quant.evaluate.diagnosis import diagnose, on_checked_samples
+from quant.evaluate.diagnosis.blame import Blame
+from quant.evaluate.diagnosis.causes import floors, mask_constants
 from quant.evaluate.diagnosis.foreign import as_planned, saturated_biases
 from quant.evaluate.measure import Measurement
 from quant.evaluate.reference import Reference
@@ -40,8 +40,6 @@ from quant.plan.resolve import is_integer
 from quant.system import archives
 from quant.system.parallel import available_cores
 from quant.system.stages import Stages
-
-_DIAGNOSED_SAMPLES = 64
 
 
 def inspect_model(request: InspectModel) -> ModelSummary:
@@ -162,13 +160,25 @@ def compare(request: Compare, progress: Progress) -> Comparison:
             raise InputError(
                 "model_does_not_run", f"LiteRT cannot run the quantized model: {error}"
             ) from None
-    with stages("report"):
-        layers, findings = _diagnosis(quantized, measurement, reference, threads)
     size = Size(source_bytes=source.tflite_bytes, bytes=path.stat().st_size)
-    findings += _broken_contract(quantized) + saturated_biases(quantized)
-    return comparison(
-        quantized, measurement, workload.checked_on(workload.check), size, layers, findings
-    )
+    with stages("report"):
+        return _diagnosed(quantized, measurement, reference, workload, size)
+
+
+def _diagnosed(
+    quantized: Model, measured: Measurement, reference: Reference, workload: Workload, size: Size
+) -> Comparison:
+    model, plan = as_planned(quantized)
+    directions = reference.directions_for(quantized)
+    unmeasured = Calibration(model, Recipe(), {}, directions, reference.threads, Statistics(), {})
+    seen = on_checked_samples(unmeasured, measured)
+    findings = _broken_contract(quantized) + saturated_biases(quantized)
+    findings += mask_constants(seen.statistics.extremes, seen.visible, plan.grids())
+    findings += floors(plan, seen.spans({}), seen.visible, None)
+    compared = comparison(quantized, measured, workload.checked_on(workload.check), size, findings)
+    lattices = input_lattices(model, seen.samples)
+    diagnose(compared, Blame(model, plan, seen.profiles, lattices, refitted=False), measured, None)
+    return compared
 
 
 def _source_like(path: Path, recipe: Recipe, quantized: Model) -> tuple[Source, Recipe]:
@@ -182,32 +192,6 @@ def _source_like(path: Path, recipe: Recipe, quantized: Model) -> tuple[Source, 
         recipe = replace(recipe, layout="channels-last")
         source = load(path, recipe)
     return source, recipe
-
-
-def _diagnosis(
-    quantized: Model, measured: Measurement, reference: Reference, threads: int
-) -> tuple[list[Layer], list[Finding]]:
-    model, plan = as_planned(quantized)
-    recipe = Recipe()
-    calls = {key: samples.spread(_DIAGNOSED_SAMPLES) for key, samples in measured.subsets.items()}
-    directions = reference.directions_for(quantized)
-    try:
-        extremes = calibrate(model, calls, Wanted(), threads, lambda done: None).extremes
-        visible = visible_in(model, extremes, {}, recipe)
-        profiles = measure_profiles(
-            model, calls, directions, extremes, visible, BUDGETS["balanced"], threads
-        )
-    except RunError:  # an op with no float twin, such as an integer LSTM, leaves layers unranked
-        extremes, visible, profiles = {}, {}, {}
-    layers, findings = diagnose(
-        plan,
-        profiles,
-        input_lattices(model, calls),
-        measured,
-        refitted=False,
-        target=BACKENDS["litert"],
-    )
-    return layers, [*findings, *mask_constants(extremes, visible, plan.grids())]
 
 
 def _check_same_ends(source: Model, quantized: Model) -> None:

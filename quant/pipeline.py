@@ -23,9 +23,11 @@ from quant.api.requests import Progress, Quantize
 from quant.backends.litert.runtime import RunError
 from quant.check.soundness import check_builtin_kernels
 from quant.data.workload import Workload, open_workload
-from quant.evaluate.diagnosis import diagnose
-from quant.evaluate.diagnosis.causes import equalized_channels, mask_constants
+from quant.evaluate.diagnosis import diagnose, on_checked_samples
+from quant.evaluate.diagnosis.blame import Blame
+from quant.evaluate.diagnosis.causes import equalized_channels, floors, mask_constants
 from quant.evaluate.diagnosis.drift import drift
+from quant.evaluate.diagnosis.remedies import Remedies
 from quant.evaluate.measure import Measurement
 from quant.evaluate.reference import Reference, source_does_not_run
 from quant.evaluate.survey import survey
@@ -160,18 +162,10 @@ class _Job:
         quantizer, workload, candidate = attempts.quantizer, attempts.workload, chosen.candidate
         plan, seen = candidate.plan, candidate.calibration
         extremes = seen.statistics.extremes
-        profiles = seen.scaled_profiles(candidate.factors) if attempts.trials else {}
-        layers, causes = diagnose(
-            plan,
-            profiles,
-            quantizer.lattices if profiles else {},
-            measured,
-            refitted=candidate.refitted,
-            target=quantizer.target,
-        )
-        findings += plan.findings + causes + quantizer.skipped_methods(candidate)
+        findings += plan.findings + quantizer.skipped_methods(candidate)
+        findings += floors(plan, seen.spans({}), seen.visible, quantizer.target)
         findings += mask_constants(extremes, seen.visible, plan.grids())
-        if candidate.factors and profiles:
+        if candidate.factors and attempts.trials:
             findings += equalized_channels(seen.profiles, candidate.factors)
         if self.request.eval_data and extremes:
             findings += drift(seen.model, extremes, workload.check, self.threads)
@@ -182,9 +176,16 @@ class _Job:
             measured,
             workload.checked_on(measured.subsets),
             size,
-            layers,
             findings,
         )
+        ranked = seen if extremes or not measured.degraded else on_checked_samples(seen, measured)
+        blame = Blame(candidate.model, plan, {}, {}, candidate.refitted)
+        if attempts.trials or measured.degraded:  # worth its time, even at effort fast
+            profiles = ranked.scaled_profiles(candidate.factors)
+            blame = Blame(candidate.model, plan, profiles, quantizer.lattices, candidate.refitted)
+        asked, has_data = self.request.recipe, self.request.data is not None
+        remedies = Remedies(blame, measured, asked, candidate.recipe, has_data)
+        diagnose(compared, blame, measured, remedies)
         spans, scaled = seen.spans({}), seen.spans(candidate.factors)
         histograms = shown_histograms(seen.model, workload.fit, spans)
         shown = Seen(seen.model, spans, histograms, {t: scaled[t] for t in candidate.factors})

@@ -12,7 +12,6 @@ from quant.api.report import (
     Finding,
     Judgement,
     Latency,
-    Layer,
     Output,
     Port,
     Size,
@@ -54,12 +53,10 @@ def comparison(
     measurement: Measurement,
     checked_on: CheckedOn,
     size: Size,
-    layers: list[Layer],
     findings: list[Finding],
 ) -> Comparison:
     findings = [*_degraded(measurement), *findings, *_caveats(measurement, checked_on)]
     missed = any(finding.code == "goal_missed" for finding in findings)
-    severities = ["error", "warning", "info"]
     return Comparison(
         verdict="goal_missed" if missed else "degraded" if measurement.degraded else "ok",
         degraded=measurement.degraded,
@@ -69,8 +66,8 @@ def comparison(
         inputs=ports(quantized)[0],
         outputs=list(map(_output, measurement.outputs)),
         checked_on=checked_on,
-        layers=layers,
-        findings=sorted(findings, key=lambda found: severities.index(found.severity)),
+        layers=[],
+        findings=findings,
         size=size,
         latency=Latency(
             float_ms=round(1e3 * measurement.float_seconds, 4),

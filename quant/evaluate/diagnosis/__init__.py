@@ -1,30 +1,55 @@
-"""Says where a quantized model's error comes from, and why."""
+"""Says where a quantized model's error comes from, why, and what to do about it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 
-from quant.analysis.tails import Profile
-from quant.api.report import Finding, Layer
-from quant.backends.backend import Backend
+from quant.analysis.calibration import Calibration
+from quant.analysis.statistics import Wanted, calibrate
+from quant.api.recipe import Recipe
+from quant.api.report import Comparison
+from quant.backends.litert.runtime import RunError
+from quant.evaluate.diagnosis.blame import Blame
 from quant.evaluate.diagnosis.causes import largest_causes
-from quant.evaluate.diagnosis.sources import error_sources, rank_layers
-from quant.evaluate.measure import Measurement
-from quant.evaluate.tables import layer_rows
-from quant.ir.graph import Tensor
-from quant.plan import Plan
+from quant.evaluate.diagnosis.findings import explained
+from quant.evaluate.diagnosis.layers import layer_rows, written
+from quant.evaluate.diagnosis.remedies import Remedies, Remedy
+from quant.evaluate.measure import Measurement, decibels
+
+_DIAGNOSED_SAMPLES = 64
+_FOREIGN = Remedy(
+    "Quantize the float model with fewbits, which widens layers until the task is kept."
+)
 
 
 def diagnose(
-    plan: Plan,
-    profiles: Mapping[Tensor, Profile],
-    lattices: Mapping[Tensor, float],
-    measured: Measurement,
-    *,
-    refitted: bool,
-    target: Backend,
-) -> tuple[list[Layer], list[Finding]]:
-    """The layers with their shares of the error, and findings on the largest."""
-    layers, sources = layer_rows(plan), error_sources(plan, profiles, lattices, refitted)
-    rank_layers(layers, sources, measured)
-    return layers, list(largest_causes(sources, profiles, plan, target, measured.degraded))
+    compared: Comparison, blame: Blame, measured: Measurement, remedies: Remedies | None
+) -> None:
+    """Complete a comparison. Another tool's file has no recipe, and so no `remedies`."""
+    compared.layers, compared.written = layer_rows(blame.plan), written(blame.plan)
+    for layer in compared.layers if blame.total > 0 else ():
+        share = sum(s.error for s in blame.by_layer.get((layer.name, layer.op), ())) / blame.total
+        layer.error_share = round(share, 5)
+        layer.sqnr_db = round(decibels(1, measured.noise * share), 1)
+    compared.findings = explained(
+        compared.findings,
+        list(largest_causes(blame, remedies, measured.degraded)),
+        remedies.for_all() if remedies and measured.degraded else _FOREIGN,
+        [
+            *(layer.name for layer in compared.layers),
+            *(t.name for t in blame.grids if not t.is_constant),
+        ],
+        remedies.asked if remedies else Recipe(),
+    )
+
+
+def on_checked_samples(unmeasured: Calibration, measured: Measurement) -> Calibration:
+    """For a model that was never calibrated. One with an op that has no float twin stays so."""
+    calls = {key: samples.spread(_DIAGNOSED_SAMPLES) for key, samples in measured.subsets.items()}
+    with suppress(RunError):
+        statistics = calibrate(
+            unmeasured.model, calls, Wanted(), unmeasured.threads, lambda _: None
+        )
+        return replace(unmeasured, samples=calls, statistics=statistics, base=None)
+    return replace(unmeasured, samples={}, base=None)

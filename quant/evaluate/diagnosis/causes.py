@@ -3,34 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from quant.analysis.extremes import Extremes
 from quant.analysis.tails import Profile
+from quant.api.names import counted
 from quant.api.recipe import name_pattern
 from quant.api.report import Finding
 from quant.backends.backend import Backend
+from quant.evaluate.diagnosis.blame import DOMINANT, NOTABLE_SHARE, SHARED, Blame, dominance
+from quant.evaluate.diagnosis.remedies import Remedies
 from quant.evaluate.diagnosis.sources import ErrorSource
 from quant.ir.graph import Tensor
-from quant.ir.grid import Array, Grid, Range
+from quant.ir.grid import EVERYTHING, Array, Grid, Range
 from quant.ops.roles import scale_rule
 from quant.plan import Plan
-from quant.plan.widening import ops_around, wide_scheme
+from quant.plan.widening import wide_scheme
 
-_DOMINANT = 8.0  # times the typical channel's range
-_SHARED = 4.0  # times the tensor's own range
 _MASK = 1000.0
-_NOTABLE_SHARE = 0.1
 _MOST = 3
-
-
-def _dominance(profile: Profile) -> tuple[int, float]:
-    widths = profile.high.peak + profile.low.peak
-    live = widths[widths > 0]
-    return int(np.argmax(widths)), float(widths.max() / np.median(live)) if live.size > 2 else 1.0
 
 
 def mask_constants(
@@ -52,7 +42,8 @@ def mask_constants(
         code="mask_constant",
         severity="info" if cut else "error",
         tensor=tensor.name,
-        message=f"A mask puts {extremes[tensor].range[0]:.3g} into {len(masked)} softmax inputs"
+        message=f"A mask puts {extremes[tensor].range[0]:.3g} into "
+        + counted(len(masked), "softmax input")
         + ("." if cut else f", so one step is {grid.step:.3g} and the real scores round away."),
         remedy=f"Their range was cut at {grid.range[0]:.3g}, where the softmax already gives zero."
         if cut
@@ -63,8 +54,8 @@ def mask_constants(
 def equalized_channels(
     before: Mapping[Tensor, Profile], factors: Mapping[Tensor, Array]
 ) -> Iterator[Finding]:
-    found = {tensor: _dominance(before[tensor]) for tensor in factors}
-    dominated = [tensor for tensor, (_, ratio) in found.items() if ratio >= _DOMINANT]
+    found = {tensor: dominance(before[tensor]) for tensor in factors}
+    dominated = [tensor for tensor, (_, ratio) in found.items() if ratio >= DOMINANT]
     if dominated:
         tensor = max(dominated, key=lambda tensor: found[tensor][1])
         channel, ratio = found[tensor]
@@ -72,71 +63,84 @@ def equalized_channels(
             code="dominant_channel",
             severity="info",
             tensor=tensor.name,
-            message=f"In {len(dominated)} tensors a few channels would set the step for all. "
-            f"Channel {channel} of {tensor.name} is {ratio:.0f} times as wide as a typical one.",
+            message=f"In {counted(len(dominated), 'tensor')} a few channels would set the step "
+            f"for all. Channel {channel} of {tensor.name} is {ratio:.0f} times as wide as a "
+            "typical one.",
             remedy="The channels were equalized, and the filters around them make up for it.",
         )
 
 
-def largest_causes(
-    sources: list[ErrorSource],
-    profiles: Mapping[Tensor, Profile],
+def floors(
     plan: Plan,
-    target: Backend,
-    degraded: bool,
+    spans: Mapping[Tensor, Range],
+    visible: Mapping[Tensor, Range],
+    target: Backend | None,
 ) -> Iterator[Finding]:
-    """A finding for each of the few sources that hold much of the error."""
-    total, grids = sum(source.error for source in sources), plan.grids()
-    for source in sorted(sources, key=lambda source: -source.error)[:_MOST]:
-        if total > 0 and (source.error >= _NOTABLE_SHARE * total or degraded):
-            code, cause = _cause(source, profiles.get(source.tensor), grids.get(source.tensor))
-            remedy, change = _remedy(source, plan, target)
+    """Kernels whose fixed grid the samples' values leave. Another tool's file has no target."""
+    for op, step in plan.steps.items():
+        if scale_rule(op) != "fixed" or not step.precision.is_integer or op.output not in spans:
+            continue
+        grid, (name, kind) = step.output, op.layer
+        lowest = max(spans[op.output][0], visible.get(op.output, EVERYTHING)[0])
+        if lowest < grid.range[0] - 2 * grid.step:
+            scheme = wide_scheme(op, target) if target else "float32"
+            row = {"match": name_pattern(name), "op": kind, "scheme": scheme}
             yield Finding(
-                code=code,
-                severity="warning" if degraded else "info",
-                tensor=source.tensor.name,
-                message=f"About {source.error / total:.0%} of the error arises at "
-                f"{source.op.layer[0]}: {cause}.",
-                remedy=f"For less error, {remedy}.",
-                recipe_change=change,
+                code="fixed_range",
+                severity="warning",
+                tensor=op.output.name,
+                message=f"The {grid.dtype} kernel of {kind} at {name} has a floor at "
+                f"{grid.range[0]:.2f}, and the samples reach {lowest:.3g}.",
+                remedy=f"Move this layer to {scheme}, which has no floor.",
+                recipe_change={"overrides": [row]} if target else None,
             )
 
 
-def _remedy(source: ErrorSource, plan: Plan, target: Backend) -> tuple[str, dict[str, Any]]:
-    schemes: dict[tuple[str, str], str]
-    precision = plan.steps[source.op].precision
-    if source.kind != "weights":
-        schemes = {
-            op.layer: wide_scheme(op, target) for op in ops_around(plan).get(source.tensor, ())
-        }
-        words = "widen the layers that write and read this tensor"
-    elif precision.weight_bits < 8:
-        schemes = {source.op.layer: replace(precision, weight_bits=8).scheme}
-        words = "give this layer 8-bit weights"
-    else:
-        schemes = {source.op.layer: "float16"} if target.runs_scheme("float16") else {}
-        words = "give this layer float16 weights"
-    if not schemes:
-        return "use effort max, or train the model with fake-quant nodes", {"effort": "max"}
-    rows = [{"match": name_pattern(n), "op": kind, "scheme": s} for (n, kind), s in schemes.items()]
-    return f"{words}, or set a goal", {"overrides": rows}
+def largest_causes(blame: Blame, remedies: Remedies | None, degraded: bool) -> Iterator[Finding]:
+    """A finding for each of the few layers that hold much of the error."""
+    layers = sorted(blame.by_layer.values(), key=lambda sources: -sum(s.error for s in sources))
+    for place, sources in enumerate(layers[:_MOST] if blame.total > 0 else ()):
+        share, largest = sum(source.error for source in sources) / blame.total, sources[0]
+        if share < NOTABLE_SHARE and (place or not degraded):
+            return
+        code, cause = _cause(largest, blame)
+        remedy = remedies and remedies.for_some(sources)
+        advice = [remedy.text] if remedy else []
+        if code == "dominant_channel" and blame.is_input(largest.tensor):
+            advice.append("Scaling each feature to a like range before the model would end it.")
+        yield Finding(
+            code=code,
+            severity="warning" if degraded else "info",
+            tensor=largest.tensor.name,
+            message=f"An estimated {share:.0%} of the error arises at "
+            f"{largest.op.layer[0]}: {cause}.",
+            remedy=" ".join(advice),
+            recipe_change=remedy.change if remedy else None,
+        )
 
 
-def _cause(source: ErrorSource, profile: Profile | None, grid: Grid | None) -> tuple[str, str]:
+def _cause(source: ErrorSource, blame: Blame) -> tuple[str, str]:
+    profile, grid = blame.profiles.get(source.tensor), blame.grids.get(source.tensor)
     if source.kind == "weights" or profile is None or grid is None:
         return "weight_rounding", f"its weights are rounded to {grid.num_bits if grid else 8} bits"
     (low, high), (first, last) = profile.span, grid.range
+    own = source.tensor in source.op.outputs
+    subject = "its result" if own else f"its input {source.tensor.name}"
     if source.kind == "clipping":
-        seen = f"the samples reach from {low:.3g} to {high:.3g}"
-        return "clipping", f"values outside {first:.3g} to {last:.3g} are clipped, and {seen}"
-    if scale_rule(source.op) == "fixed" and source.tensor in source.op.outputs:
+        held = f"{subject} is cut at {first:.3g} and {last:.3g}"
+        if first - grid.step <= low and high <= last + grid.step:
+            return (
+                "clipping",
+                f"{held}, which holds the samples, but new ones may pass it",
+            )
+        return "clipping", f"{held}, and the samples reach from {low:.3g} to {high:.3g}"
+    if scale_rule(source.op) == "fixed" and own:
         fixed = f"its kernel fixes the step at 1/{1 / grid.step:.0f}"
         return "fixed_scale", f"{fixed}, and its values reach only {max(-low, high):.3g}"
-    if last - first >= _SHARED * (high - low) > 0:
-        ratio = (last - first) / (high - low)
-        return "shared_scale", f"it shares a scale with values {ratio:.0f} times as large"
-    channel, ratio = _dominance(profile)
-    if ratio >= _DOMINANT:
-        wide = f"channel {channel} is {ratio:.0f} times as wide as a typical one"
+    if (ratio := blame.sharing(source.tensor)) >= SHARED:
+        return "shared_scale", f"the grid of {subject} is {ratio:.0f} times as wide as its values"
+    channel, ratio = dominance(profile)
+    if ratio >= DOMINANT:
+        wide = f"channel {channel} of {subject} is {ratio:,.0f} times as wide as a typical one"
         return "dominant_channel", f"{wide}, and sets the step for all"
-    return "sensitive_layer", f"the outputs are sensitive to its step of {grid.step:.3g}"
+    return "sensitive_layer", f"the outputs are sensitive to the step of {subject}, {grid.step:.3g}"

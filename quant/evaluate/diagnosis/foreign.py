@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from quant.api.names import counted
 from quant.api.report import Finding
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Grid
@@ -92,7 +93,8 @@ def saturated_biases(model: Model) -> list[Finding]:
             code="saturated_bias",
             severity="warning",
             tensor=op.name,
-            message=f"In {len(saturated)} layers, such as {op.name}, a bias fills the accumulator.",
+            message=f"A bias fills the accumulator in {counted(len(saturated), 'layer')}, "
+            f"starting with {op.name}.",
             remedy="Nearly dead channels cause this. fewbits coarsens their weights instead.",
         )
         for op in saturated[:1]

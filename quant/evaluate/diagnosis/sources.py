@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -10,8 +9,6 @@ from typing import Literal
 import numpy as np
 
 from quant.analysis.tails import Profile
-from quant.api.report import Layer
-from quant.evaluate.measure import Measurement, decibels
 from quant.ir.graph import Op, Tensor
 from quant.ir.grid import Grid
 from quant.ops.roles import constant_filter, real_operands, rounds, scale_rule, softmax_inputs
@@ -91,14 +88,3 @@ def _weight_error(
     if step.precision.compute == "dynamic":
         error += _DYNAMIC_SHARE * source.rounding_error((source.span[1] - source.span[0]) / 255)
     return float(error)
-
-
-def rank_layers(layers: list[Layer], sources: list[ErrorSource], measured: Measurement) -> None:
-    """Fill in each layer's share, scaled so that all add up to the error that was measured."""
-    errors: Counter[tuple[str, str]] = Counter()
-    for source in sources:
-        errors[source.op.layer] += source.error  # type: ignore[assignment]
-    total = sum(errors.values())
-    for layer in layers if total > 0 else ():
-        layer.error_share = round(errors[layer.name, layer.op] / total, 5)
-        layer.sqnr_db = round(decibels(1, measured.noise * errors[layer.name, layer.op] / total), 1)

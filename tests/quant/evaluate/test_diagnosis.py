@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from quant.api.errors import InputError
+from quant.api.recipe import changed
 from quant.api.requests import Compare, Quantize
 from quant.backends.litert.writer import serialize
 from quant.engine import handle
@@ -18,7 +19,7 @@ def compare(folder, quantized="result.tflite"):
 
 def test_the_one_coarse_layer_ranks_first(tmp_path):
     model = deep_dense_net()
-    overrides = [{"match": r"dense\[2\]", "scheme": "w8a8", "num_bits": 3}]
+    overrides = [{"match": r"dense\[2\]", "scheme": "w8a8", "num_bits": 2}]
     result = convert(
         tmp_path,
         model,
@@ -90,7 +91,8 @@ def test_the_remedy_for_an_activation_removes_its_rounding(tmp_path):
     result = convert(tmp_path, model, normal_data(model, 20), **recipe)
     change = result.findings["dominant_channel"].recipe_change
     assert (
-        convert(tmp_path, model, result.data, **recipe, **change).sqnr_db() > result.sqnr_db() + 15
+        convert(tmp_path, model, result.data, **changed(recipe, change)).sqnr_db()
+        > result.sqnr_db() + 15
     )
 
 

@@ -1,0 +1,249 @@
+"""Finds the least change to a recipe that is expected to remove enough of a plan's error."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from quant.api.recipe import IoType, LayerScheme, Recipe, changed, name_pattern
+from quant.backends.backend import Backend
+from quant.backends.registry import BACKENDS
+from quant.evaluate.diagnosis.blame import NOTABLE_SHARE, SHARED, Blame, Side
+from quant.evaluate.diagnosis.sources import ErrorSource
+from quant.evaluate.measure import Measurement
+from quant.ir.graph import Op, Tensor
+from quant.ir.precision import Precision
+from quant.plan.widening import wide_scheme
+
+# A remedy aims at a third of what makes a file degraded, since estimates are rough.
+_AIM = 0.005
+_INT16_STEPS = 128  # to a step of int8; its grid is symmetric, so it may waste half its codes
+# Past these, the search of `auto` does better than a list of overrides.
+_MOST_WIDENED = 16
+_MOST_RAISED = 0.75  # of the weights that have under 8 bits
+
+Change = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Remedy:
+    text: str
+    change: Change | None = None
+
+
+@dataclass
+class _Cure:
+    """`settings` are recipe fields, by the words that ask for them."""
+
+    removed: float = 0.0
+    raised: dict[Op, Precision] = field(default_factory=dict)  # finer weights
+    widened: dict[Op, Precision] = field(default_factory=dict)  # finer activations
+    ends: dict[Side, IoType] = field(default_factory=dict)
+    settings: dict[str, Change] = field(default_factory=dict)
+
+    def add(self, other: _Cure) -> None:
+        self.removed += other.removed
+        self.raised |= other.raised
+        self.settings |= other.settings
+        # Of two cures for one place, the one that leaves integers behind is the wider.
+        self.widened |= {
+            op: to
+            for op, to in other.widened.items()
+            if op not in self.widened or not to.is_integer
+        }
+        self.ends |= {
+            side: to for side, to in other.ends.items() if self.ends.get(side) != "float32"
+        }
+
+
+@dataclass(frozen=True)
+class Remedies:
+    """`asked` is the user's recipe, and `recipe` the resolved one that made the file."""
+
+    blame: Blame
+    measured: Measurement
+    asked: Recipe
+    recipe: Recipe
+    has_data: bool
+
+    @cached_property
+    def _target(self) -> Backend:
+        return BACKENDS[self.recipe.target]
+
+    @cached_property
+    def _allowed(self) -> float:
+        """The estimated error that may stay. Estimates that fall short of the loss count more."""
+        return _AIM * min(self.blame.total / max(self.measured.loss, 1e-12), 1)
+
+    def for_some(self, sources: list[ErrorSource]) -> Remedy | None:
+        """None where the file loses too little for a change to show."""
+        whole = _Cure()
+        for source in sources:
+            if source.error >= NOTABLE_SHARE * sources[0].error:
+                whole.add(self._cure(source) or _Cure())
+        helps = self.measured.loss > _AIM and whole.removed >= NOTABLE_SHARE * self.blame.total
+        return self._remedy(whole) if helps else None
+
+    def for_all(self) -> Remedy:
+        """Cures for the largest sources, until little of the error is left."""
+        whole = _Cure()
+        for source in self.blame.sources:
+            if self.blame.total - whole.removed <= self._allowed:
+                break
+            # What no cure reaches is no reason to widen every layer that hardly matters.
+            if source.error > self._allowed / len(self.blame.sources):
+                whole.add(self._cure(source) or _Cure())
+        helps = whole.removed > self.blame.total / 4
+        return (self._remedy(whole) if helps else None) or self._without_estimates()
+
+    def _cure(self, source: ErrorSource) -> _Cure | None:
+        if source.kind == "weights":
+            return self._finer_weights(source)
+        if source.kind == "clipping" and self.recipe.activations.method != "auto":
+            setting = {"activations": {"method": "auto"}}
+            return _Cure(source.error, settings={"let the method auto choose the ranges": setting})
+        if (bits := self.recipe.activations.num_bits or 8) < 8:
+            setting = {"activations": {"num_bits": None}}
+            removed = source.error * (1 - 4.0 ** (bits - 8))
+            return _Cure(removed, settings={"give the activations 8 bits": setting})
+        return self._finer_activation(source)
+
+    def _finer_weights(self, source: ErrorSource) -> _Cure | None:
+        precision = self.blame.plan.steps[source.op].precision
+        if precision.weight_bits < 8:
+            removed = source.error * (1 - 4.0 ** (precision.weight_bits - 8))
+            return _Cure(removed, raised={source.op: replace(precision, weight_bits=8)})
+        if not self.recipe.weights.per_axis:
+            setting = {"weights": {"per_axis": True}}
+            return _Cure(source.error, settings={"give each channel its own scale": setting})
+        if self._target.runs_scheme("float16"):
+            return _Cure(source.error, raised={source.op: Precision.of("float16")})
+        return None
+
+    def _finer_activation(self, source: ErrorSource) -> _Cure | None:
+        blame, tensor = self.blame, source.tensor
+        profile, grid, ends = blame.profiles[tensor], blame.grids[tensor], blame.ends_of(tensor)
+        if any(map(self._splits, ends)) and (ratio := blame.sharing(tensor)) >= SHARED:
+            left = profile.rounding_error(grid.step / ratio)
+            if left <= self._allowed:
+                setting = {"give each part of the output its own scale": {"split_outputs": True}}
+                return _Cure(source.error - left, settings=setting)
+        left = profile.rounding_error(grid.step / _INT16_STEPS)
+        needs_float = grid.dtype == "int16" or left > self._allowed / 2
+        ops = blame.around.get(tensor, [])
+        if needs_float and not all(self._target.runs(op, "float32") for op in ops):
+            if grid.dtype == "int16":
+                return None
+            needs_float = False
+        cure = _Cure(source.error - (0 if needs_float else min(left, source.error)))
+        cure.ends = dict.fromkeys(ends.values(), "float32" if needs_float else "int16")
+        for op in ops:
+            wide = Precision.of(wide_scheme(op, self._target))
+            cure.widened[op] = Precision.of("float32") if needs_float and wide.is_integer else wide
+        return cure if cure.ends or cure.widened else None
+
+    def _splits(self, end: Tensor) -> bool:
+        return any(
+            finding.tensor == end.name and "split_outputs" in (finding.recipe_change or {})
+            for finding in self.blame.plan.findings
+        )
+
+    def _remedy(self, cure: _Cure) -> Remedy | None:
+        """None where only layers would change, which the search has already tried."""
+        if self.asked.scheme == "auto" and not (
+            cure.ends or cure.settings or self._are_fixed(cure)
+        ):
+            return None
+        steps = [*self._end_steps(cure), *cure.settings.items(), *self._layer_steps(cure)]
+        change: Change = {}
+        for _, step in steps:
+            change = changed(change, step)
+        words = " and ".join(words for words, _ in steps)
+        share = min(cure.removed / self.blame.total, 0.99)
+        text = f"{words[0].upper()}{words[1:]}: that removes an estimated {share:.0%} of the error."
+        return Remedy(text, change)
+
+    def _are_fixed(self, cure: _Cure) -> bool:
+        """Whether the search could not make the change, because the user or the target forbids."""
+        ops = (*cure.raised, *cure.widened)
+        return (
+            any(row.fits(op.layer) for row in self.asked.overrides for op in ops)
+            or (self._target.is_device and any(not to.is_integer for to in cure.widened.values()))
+            or (bool(cure.raised) and (self.asked.weights.num_bits or 8) < 8)
+        )
+
+    def _end_steps(self, cure: _Cure) -> Iterator[tuple[str, Change]]:
+        if not (ends := cure.ends):
+            return
+        if any(not output.binding and output.figures for output in self.measured.outputs):
+            widest: IoType = "float32" if "float32" in ends.values() else "int16"
+            ends = {"input": widest, "output": widest}  # state is fed back as it is stored
+        both = {"input": self.recipe.ends.input, "output": self.recipe.ends.output} | ends
+        words = " and ".join(f"{side}s {kind}" for side, kind in sorted(ends.items()))
+        yield f"make the {words}", {"io": both}
+
+    def _layer_steps(self, cure: _Cure) -> Iterator[tuple[str, Change]]:
+        rows = {op.layer: self._row(op, cure) for op in (*cure.widened, *cure.raised)}
+        if self._is_most(cure) and self.has_data:
+            rows = {
+                layer: row
+                for layer, row in rows.items()
+                if any(override.fits(layer) for override in self.asked.overrides)
+            }
+            if change := self._automatic():
+                yield "use the scheme auto, which widens layers until the task is kept", change
+        if rows:
+            counts = Counter(row["scheme"] for row in rows.values())
+            names = [name for name, _ in rows]
+            layers = names[0] if len(names) == 1 else f"{len(names)} layers"
+            schemes = ", ".join(f"{n} to {scheme}" for scheme, n in counts.most_common())
+            to = f"to {next(iter(counts))}" if len(counts) == 1 else f"({schemes})"
+            yield f"move {layers} {to}", {"overrides": list(rows.values())}
+
+    def _row(self, op: Op, cure: _Cure) -> Change:
+        raised = cure.raised.get(op)
+        precision = (
+            raised if raised and raised.weights == "float16" else cure.widened.get(op, raised)
+        )
+        assert precision is not None
+        scheme: LayerScheme = precision.scheme
+        name, kind = op.layer
+        return {"match": name_pattern(name), "op": kind, "scheme": scheme}
+
+    def _is_most(self, cure: _Cure) -> bool:
+        narrow = {
+            source.op: source.tensor.size
+            for source in self.blame.sources
+            if source.kind == "weights"
+            and self.blame.plan.steps[source.op].precision.weight_bits < 8
+        }
+        raised = sum(narrow.get(op, 0) for op in {*cure.raised, *cure.widened})
+        many = len({op.layer for op in cure.widened}) > _MOST_WIDENED
+        return many or (len(narrow) > 1 and raised > _MOST_RAISED * sum(narrow.values()))
+
+    def _automatic(self) -> Change:
+        """What it takes for `auto` to search freely."""
+        change: Change = {} if self.asked.scheme == "auto" else {"scheme": "auto"}
+        if change and self.asked.effort == "fast":
+            change["effort"] = "balanced"
+        if self.asked.weights.block_size or (self.asked.weights.num_bits or 8) < 8:
+            change["weights"] = {"num_bits": None, "block_size": None}
+        return change
+
+    def _without_estimates(self) -> Remedy:
+        if any(op.trained_grid for op in self.blame.plan.steps):
+            return Remedy(
+                "The model's trained grids are kept. Give the layers that lack them fake-quant "
+                "nodes too, or quantize the float model."
+            )
+        if change := self._automatic():
+            return Remedy(
+                "Use the scheme auto, which widens layers until the task is kept.", change
+            )
+        return Remedy(
+            "No recipe is expected to do better on this target. Calibrate on more samples, or "
+            "train the model with fake-quant nodes."
+        )
