@@ -17,8 +17,8 @@ def run(*arguments: str) -> None:
 
 def use(url: str) -> None:
     with fewbits.Client(url) as client:
-        for model in (Path("example/model.tflite"), *Path("example").glob("*.h5")):
-            result = client.quantize(model, "example/data.npz", output=f"{model.name}.tflite")
+        for model in ("model.tflite", "model.onnx", "qat_model.h5"):
+            result = client.quantize(f"example/{model}", "example/data.npz", output="out.tflite")
             assert result.report.verdict == "ok", (model, result.report.findings)
         job = next(iter(client.jobs()))
     parts = ("events", "report.html", "statistics.csv", "model.cc")

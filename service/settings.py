@@ -12,6 +12,7 @@ import limits
 import platformdirs
 import psutil
 import pydantic
+import sqlalchemy
 from pydantic import ByteSize, Field, FilePath, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
@@ -68,6 +69,16 @@ class Settings(BaseSettings):
             raise ValueError("give a rate such as 600/minute") from None
         return rate
 
+    @pydantic.field_validator("database_url")
+    @classmethod
+    def _is_a_database(cls, url: str | None) -> str | None:
+        try:
+            if url:
+                sqlalchemy.make_url(url)
+        except ValueError:
+            raise ValueError("its port is not a number; write an @ in a password as %40") from None
+        return url
+
     @pydantic.field_validator("broker_url")
     @classmethod
     def _is_a_broker(cls, url: str) -> str:
@@ -102,6 +113,7 @@ def load_settings(**flags: Any) -> Settings:
         # The value itself stays out of the message: a URL holds a password.
         first = error.errors()[0]
         name = f"FEWBITS_{first['loc'][0]}".upper()
-        raise InputError("bad_setting", f"{name}: {first['msg']}.") from None
+        cause = first["msg"].removeprefix("Value error, ")
+        raise InputError("bad_setting", f"{name}: {cause}.") from None
     settings.data_dir = settings.data_dir.expanduser().absolute()
     return settings

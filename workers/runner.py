@@ -26,30 +26,38 @@ from workers.cache import Cache
 
 # What a job would otherwise import for itself, on first use.
 LAZY_MODULES = ("encodings.cp437", "numpy.ma", "numpy.random", "quant.importers.tflite")
-TENSORFLOW_MODULES = (TENSORFLOW_MODULE, *LAZY_MODULES)
-TENSORFLOW_FORMATS = ("keras", "h5", "saved_model", "graph_def")
+# The importers that are slow to load, by format. onnxruntime starts a thread, so a fork loads it.
+IMPORTERS = dict.fromkeys(("keras", "h5", "saved_model", "graph_def"), TENSORFLOW_MODULE) | {
+    "onnx": "quant.importers.onnx.pipeline"
+}
 MAX_INSPECTION_SECONDS = 600
 OUTPUT = "result.tflite"
 
 
 class Launchers:
-    """Two warm processes, so that other jobs never wait for TensorFlow or hold its memory."""
+    """A warm process for each importer, so that no job waits for, or holds, another's framework."""
 
     def __init__(self, warm_tensorflow: bool) -> None:
         self._lock = threading.Lock()
-        self._plain = Launcher(LAZY_MODULES)
-        self._tensorflow = Launcher(TENSORFLOW_MODULES) if warm_tensorflow else None
+        self._launchers: dict[str | None, Launcher] = {}
+        self._launcher(None)
+        if warm_tensorflow:
+            self._launcher(TENSORFLOW_MODULE)
 
     def child_for(self, upload: UploadRow) -> Child:
-        if upload.format not in TENSORFLOW_FORMATS:
-            return Child(self._plain)
+        return Child(self._launcher(IMPORTERS.get(upload.format)))
+
+    def _launcher(self, importer: str | None) -> Launcher:
         with self._lock:
-            self._tensorflow = self._tensorflow or Launcher(TENSORFLOW_MODULES)
-        return Child(self._tensorflow)
+            if importer not in self._launchers:
+                modules = (importer, *LAZY_MODULES) if importer else LAZY_MODULES
+                self._launchers[importer] = Launcher(modules)
+            return self._launchers[importer]
 
     def close(self) -> None:
-        for launcher in filter(None, (self._plain, self._tensorflow)):
-            launcher.close()
+        with self._lock:
+            for launcher in self._launchers.values():
+                launcher.close()
 
 
 class Workspace(contextlib.ExitStack):
@@ -108,6 +116,8 @@ class Runner:
         def publish() -> None:
             with attempt.transaction() as (session, row):
                 row.summary = msgspec.to_builtins(summary)
+                if isinstance(summary, ModelSummary):  # a glance does not see all through a tar
+                    row.format = summary.format
                 leases.end(session, row, "succeeded")
 
         attempt.patiently(publish)

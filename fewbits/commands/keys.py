@@ -30,7 +30,9 @@ def run(args: argparse.Namespace) -> int:
     if args.action == "create":
         with database.write() as session:
             key_id, key = keys.create_key(session, args.project, args.name)
-        warn(f"Created {key_id} for the project {args.project}. The key is shown only now:")
+        # A mistyped --data-dir makes a new store, and leaves the real one without a key.
+        where = f"for the project {args.project}, in {database.engine.url.database}"
+        warn(f"Created {key_id} {where}. The key is shown only now:")
         say(key)
     elif args.action == "revoke":
         with database.write() as session:

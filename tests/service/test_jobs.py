@@ -4,6 +4,7 @@ import csv
 import hashlib
 import io
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from quant.backends.litert.writer import serialize
 from testkit.builder import Builder, write_case
 from testkit.caller import problem
+from testkit.onnx_models import Net
 from testkit.servers import until
 
 
@@ -142,3 +144,19 @@ def test_names_stay_text(api, tmp_path):
     page = api.get(f"/v1/jobs/{job['id']}/report.html").text
     assert "<script>alert" not in page
     assert "<img src=x>" not in page
+
+
+def test_an_onnx_model_needs_its_external_data_in_the_same_upload(deployment, api, tmp_path):
+    if "broker_url" in deployment.settings:
+        pytest.skip("the format does not depend on the stack")
+    net = Net()
+    (tmp_path / "export").mkdir()
+    options = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 64}
+    alone = net.save(tmp_path / "export", net.conv(net.input(1, 3, 4, 4), 3, 8), **options)
+    np.savez(tmp_path / "data.npz", **net.samples(20))
+    packed = shutil.make_archive(tmp_path / "upload", "gztar", tmp_path, "export")
+    job = api.finish(api.upload_case(packed, tmp_path / "data.npz"))
+    assert job["verdict"] == "ok", job["error"]
+    assert api.get(f"/v1/models/{job['model_id']}?wait=60").json()["format"] == "onnx"
+    job = api.finish(api.upload_case(alone, tmp_path / "data.npz"))
+    assert "did not come with it" in job["error"]["message"]

@@ -157,3 +157,9 @@ def test_old_jobs_and_unused_uploads_expire(stack, local, case):
     assert kept_with(None) == kept_with(3) == lasting | {old, stale}
     assert kept_with(2) == lasting
     assert len(list(Path(stack.settings.uploads_url).iterdir())) == 3
+
+
+@pytest.mark.parametrize("url", ["postgresql://u:secret@host:x/db", "rediss://:secret@host:x/0"])
+def test_a_url_with_a_bad_port_is_a_bad_setting(url):
+    with pytest.raises(InputError, match="its port"):
+        load_settings(**{"broker_url" if "redis" in url else "database_url": url})
