@@ -98,7 +98,7 @@ class Client:
         fields = recipe_fields(recipe, {})
         with Stage() as stage:
             source, *samples = stage.job(model, data, eval_data, fields.get("input_shapes"))
-            uploaded = self._upload(Model, stage.one_file(source), progress)
+            uploaded = self._upload(Model, stage.model_file(source), progress)
             dataset, eval_dataset = (
                 self._upload(Dataset, stage.one_file(path), progress) if path else None
                 for path in samples
@@ -114,7 +114,7 @@ class Client:
         """
         with Stage() as stage:
             source, *_ = stage.job(model, example, None, None)
-            return self._upload(Model, stage.one_file(source), progress)
+            return self._upload(Model, stage.model_file(source), progress)
 
     def upload_dataset(self, data: DataLike, progress: Progress | None = None) -> Dataset:
         """Upload samples, unless the service has the same bytes."""

@@ -17,7 +17,8 @@ from fewbits.files import PathLike, existing
 from fewbits.namesakes import own_packages
 from quant.api.errors import InputError
 from quant.data.roles import Role, blaming
-from quant.system.archives import check_limits, files_below
+from quant.importers.formats import identify
+from quant.system.archives import check_limits, files_below, kind
 
 
 class KerasModel(Protocol):
@@ -109,17 +110,29 @@ class Stage:
     def _new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.folder))
 
+    def model_file(self, path: Path) -> Path:
+        """One file with all of a model: the external data of a .onnx file goes along in a zip."""
+        if path.is_dir() or kind(path) or identify(path) != "onnx":
+            return self.one_file(path)
+        with own_packages():
+            from quant.importers.onnx.files import external_files
+        beside = {file.relative_to(path.parent).as_posix(): file for file in external_files(path)}
+        return self._zip(path.name, {f"{path.stem}.onnx": path} | beside) if beside else path
+
     def one_file(self, path: Path) -> Path:
-        """A file as it is; a folder as a zip whose bytes follow from its names and contents."""
+        """A file as it is, and a folder as a zip."""
         if not path.is_dir():
             return path
-        files = {unicode_name(name): path / name for name in files_below(path)}
+        return self._zip(path.resolve().name, {name: path / name for name in files_below(path)})
+
+    def _zip(self, name: str, files: dict[str, Path]) -> Path:
+        """Its bytes follow from the names and the contents alone."""
         size = sum(file.stat().st_size for file in files.values())
         check_limits(len(files), size, size)
-        packed = self._new_folder() / f"{path.resolve().name}.zip"
+        packed = self._new_folder() / f"{name}.zip"
         with zipfile.ZipFile(packed, "w") as archive:
-            for name, file in files.items():
-                member = zipfile.ZipInfo(name)  # dated 1980, whatever the file's own time
+            for inner, file in files.items():
+                member = zipfile.ZipInfo(unicode_name(inner))  # dated 1980
                 member.file_size = file.stat().st_size
                 with file.open("rb") as source, archive.open(member, "w") as target:
                     shutil.copyfileobj(source, target)

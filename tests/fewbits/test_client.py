@@ -6,6 +6,7 @@ from pathlib import Path
 
 import httpx2
 import numpy as np
+import onnx
 import pytest
 
 import fewbits
@@ -164,3 +165,15 @@ def test_wait_keeps_its_timeout_while_the_service_is_away(client, relay, monkeyp
     with pytest.raises(TimeoutError, match=r"within 3 s.*503"):
         client.wait("job", timeout=3)
     assert now[0] == pytest.approx(3)
+
+
+def test_an_onnx_file_takes_its_external_data_along(client):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        dense (float[1, 40] x) => (float[1, 40] y) { y = MatMul(x, w) }
+    """)
+    weights = np.random.default_rng(0).normal(size=(40, 40)).astype(np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    local = fewbits.quantize(model, scheme="weight-only")
+    onnx.save(model, "dense.onnx", save_as_external_data=True, location="dense.onnx.data")
+    assert client.quantize("dense.onnx", scheme="weight-only").model == local.model

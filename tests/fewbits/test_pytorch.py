@@ -47,6 +47,31 @@ class Encoder(nn.Module):
         return {"states": states, "pooled": states.mean(1), "cache": None}
 
 
+def test_a_module_and_its_loader_become_a_file_and_the_module_stays_as_it_was(capfd):
+    model = classifier()
+    state = {name: values.clone() for name, values in model.state_dict().items()}
+    result = fewbits.quantize(model, data.DataLoader(data.TensorDataset(X, Y), 16), effort="fast")
+    assert model.training and all(map(torch.equal, model.state_dict().values(), state.values()))
+    assert capfd.readouterr() == ("", "")
+    assert result.report.outputs[0].accuracy is not None
+    found, expected = fewbits.Runnable(result.model)(X), model.eval()(X).detach()
+    np.testing.assert_allclose(found, expected, atol=0.1)
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_a_trained_module_becomes_integer_with_no_data(bits):
+    model = trained(bits)
+    model(X)
+    result = fewbits.quantize(model, input_shapes={"X": [1, 3, 8, 8]}, strict_grids=True)
+    assert {(node.num_bits, node.status) for node in result.report.fake_quants} == {(bits, "kept")}
+    assert "float_op" not in {finding.code for finding in result.report.findings}
+    expected = model.eval().apply(qat.disable_observer)(X).detach().numpy()
+    steps = (fewbits.Runnable(result.model)(X) - expected) / float(
+        model.module[5].activation_post_process.scale
+    )
+    assert np.abs(steps).max() < 1.01 and np.abs(steps).mean() < 0.2
+
+
 def exported(model, samples=None, **shapes):
     with Stage() as stage:
         return stage.job(model, samples, None, shapes)[0].read_bytes()
