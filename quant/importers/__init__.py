@@ -23,7 +23,7 @@ def load(
 
     An ONNX model takes its open sizes from `data`.
     """
-    format = identify(path)
+    format = identify(path, thorough=True)
     if format == "onnx":
         from quant.importers.onnx.pipeline import load_onnx
 

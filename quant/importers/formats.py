@@ -21,6 +21,7 @@ FORMATS = (
 MARKERS: dict[str, Format] = {"saved_model.pb": "saved_model", "model.weights.h5": "keras"}
 
 _HEAD_BYTES = 4096
+_GLANCE_BYTES = 1 << 20  # of a tar, which has room for 2,000 names in that
 _LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 _FIRST_BYTES: dict[bytes, Format] = {
     rb"....TFL3": "tflite",
@@ -39,7 +40,8 @@ _LOOKALIKES = {
 }
 
 
-def identify(path: Path) -> Format:
+def identify(path: Path, thorough: bool = False) -> Format:
+    """Unless `thorough`, a tar archive is judged by its start, and may turn out otherwise."""
     if path.is_dir():
         return find_model(path)[0]
     try:
@@ -53,20 +55,24 @@ def identify(path: Path) -> Format:
         if re.match(pattern, head, re.DOTALL):
             return found
     if kind := archives.kind(path):
-        return _marker(archives.zip_members(path))[0] if kind == "zip" else _tar_format(path)
+        return (
+            _marker(archives.zip_members(path))[0] if kind == "zip" else _tar_format(path, thorough)
+        )
     refuse_checkpoint_file(head)
     seen = (what for pattern, what in _LOOKALIKES.items() if re.match(pattern, head, re.DOTALL))
     raise InputError("bad_model", f"This file is {next(seen, 'not a model')}. Give {FORMATS}.")
 
 
-def _tar_format(path: Path) -> Format:
+def _tar_format(path: Path, thorough: bool) -> Format:
     """Listing a tar means reading it, so that stops at the first sign of TensorFlow."""
     names = []
-    for name in archives.tar_names(path):
+    for name in archives.tar_names(path, None if thorough else _GLANCE_BYTES):
         if PurePosixPath(name).name in MARKERS:
             return "saved_model"
         names.append(name)
-    return _marker(names)[0]
+    if thorough:
+        return _marker(names)[0]
+    return "onnx" if any(name.endswith(".onnx") for name in names) else "saved_model"
 
 
 def find_model(folder: Path) -> tuple[Format, Path]:

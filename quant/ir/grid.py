@@ -135,9 +135,11 @@ class TrainedGrid:
 class TrainedWeights:
     """A constant's values are whole multiples of `scale`: one value, or one per index of `axis`.
 
-    That differs from the node's own scale after a transpose or a folded batch norm.
+    That differs from the node's own scale after a transpose or a folded batch norm. With a
+    `block`, the constant is a matrix, and has a scale for each block of each row.
     """
 
     node: TrainedGrid
     scale: Array
     axis: int
+    block: int = 0

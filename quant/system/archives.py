@@ -105,10 +105,10 @@ def _check_zip_directory(path: Path) -> None:
         check_limits(sum(chunk.count(b"PK\x01\x02") for chunk in chunks), 0, 0)
 
 
-def tar_names(path: Path) -> Iterator[str]:
-    """A tar's files by relative path, less the stray ones, as they are read."""
+def tar_names(path: Path, max_bytes: int | None = None) -> Iterator[str]:
+    """A tar's files by relative path, less the stray ones, that start in its first `max_bytes`."""
     with explaining_damage():
-        yield from (name for name, _ in _tar_files(path))
+        yield from (name for name, _ in _tar_files(path, max_bytes))
 
 
 def files_below(folder: Path) -> list[str]:
@@ -220,7 +220,7 @@ def _check_tar_entries(path: Path) -> None:
             stream.seek(offset)
 
 
-def _tar_files(path: Path) -> Iterator[tuple[str, Callable[[], Any]]]:
+def _tar_files(path: Path, max_bytes: int | None = None) -> Iterator[tuple[str, Callable[[], Any]]]:
     packed_bytes, file_bytes = path.stat().st_size, 0
     with tarfile.open(path, tarinfo=_TarHeader) as archive:
         for count, member in enumerate(archive, 1):
@@ -228,11 +228,12 @@ def _tar_files(path: Path) -> Iterator[tuple[str, Callable[[], Any]]]:
                 _check_tar_entries(path)
             file_bytes += max(member.size, 0)
             check_limits(count, max(file_bytes, member.offset_data), packed_bytes)
-            if member.isdir() or is_stray(name := _inside(member.name)):
-                continue
-            if not member.isreg():
-                raise _not_a_file(name)
-            yield name, partial(archive.extractfile, member)
+            if not member.isdir() and not is_stray(name := _inside(member.name)):
+                if not member.isreg():
+                    raise _not_a_file(name)
+                yield name, partial(archive.extractfile, member)
+            if max_bytes is not None and member.offset_data + member.size > max_bytes:
+                return
         # tarfile takes a cut or damaged header for the end, which would lose files in silence.
         assert archive.fileobj
         archive.fileobj.seek(archive.offset)

@@ -49,7 +49,7 @@ class Coding:
 
     def grid(self, name: str, op: str, low: int, high: int) -> TrainedGrid:
         """The trained grid whose codes go from `low` to `high`."""
-        scale, zero = self.scale.ravel(), self.zero_point.ravel()
+        scale, zero = np.abs(self.scale).ravel(), self.zero_point.ravel()
         bits, narrow = max((high - low).bit_length(), 2), (high - low) % 2 == 0
         return TrainedGrid(
             name, op, bits, narrow, scale, zero, low - zero, high - zero, self.axis, "even"
@@ -71,7 +71,7 @@ class Codes:
         self.coded: dict[Tensor, _Coded] = {}
         self.limits: dict[Tensor, tuple[int, int]] = {}  # of constants that a Clip has narrowed
         self.weights: dict[TrainedGrid, Array] = {}
-        self.blockwise: list[TrainedGrid] = []
+        self.blockwise: dict[TrainedGrid, tuple[Array, Coding]] = {}
 
     def quantize(
         self, g: Builder, x: Tensor, coding: Coding, limits: tuple[int, int] | None = None
@@ -117,7 +117,7 @@ class Codes:
             low += 1  # the lowest code is unused, as in a narrow range
         grid = coding.grid(name, "DequantizeLinear", low, high)
         if coding.block:
-            self.blockwise.append(grid)
+            self.blockwise[grid] = values, coding
         else:
             self.weights[grid] = values
 

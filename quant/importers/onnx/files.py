@@ -81,7 +81,7 @@ class OnnxFile:
                 f"The model's external data {location[:200]!r} lies outside its folder, or is a "
                 "link that leads outside. Copy the files themselves into one folder (`cp -L`).",
             )
-        if not exists:
+        if not exists or self.path.is_symlink():  # a link's folder is not the model's own
             raise InputError(
                 "bad_model",
                 f"The model keeps weights in {location[:200]!r}, which did not come with it. "

@@ -43,8 +43,9 @@ def fold_into_filters(model: Model) -> None:
             filter = constant_filter(op)
             if filter is None or filter.bias is None:
                 continue
-            result = op.output
-            layer = _Layer(op, filter, may_change=op.input(filter.index) not in shared)
+            result, weights = op.output, op.input(filter.index)
+            in_blocks = weights.trained and weights.trained.block
+            layer = _Layer(op, filter, may_change=weights not in shared and not in_blocks)
             while (reader := sole.get(op.output)) and layer.takes(reader):
                 op.origin, op.outputs = op.layer, reader.outputs
                 folded.add(reader)

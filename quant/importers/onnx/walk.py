@@ -184,7 +184,11 @@ class Walk:
         self._check_types(node, converter)
         if converter is None:
             return self._spelled_out(node)
-        if converter.moves and (passed := self._on_codes(node, converter)):
+        if (
+            converter.moves
+            and len(set(node.types) - {None}) < 2
+            and (passed := self._on_codes(node, converter))
+        ):
             return passed
         if not converter.own_types:
             node.inputs = [self._widened(value) for value in node.inputs]

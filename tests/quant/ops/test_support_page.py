@@ -6,6 +6,7 @@ from typing import get_args
 
 from quant.api.recipe import LayerScheme
 from quant.importers.formats import Format
+from quant.importers.onnx.table import CONVERTERS, SPELLED_OUT
 from quant.ops.registry import OPS
 from quant.passes.canonicalize import specialize
 from testkit.zoo import VARIANTS, case
@@ -45,6 +46,14 @@ def test_the_ops_are_those_of_the_rule_table_and_the_rewrites():
 def test_every_format_and_scheme_is_listed():
     assert rows("format").keys() == set(get_args(Format))
     assert rows("scheme").keys() == set(get_args(LayerScheme))
+
+
+def test_the_onnx_ops_are_those_of_the_importers_table():
+    _, standard, _, runtime, _ = PAGE.split("## ONNX ops\n\n")[1].split("\n\n", 4)
+    listed = re.findall(r"\w+", standard) + [
+        f"com.microsoft.{n}" for n in re.findall(r"\w+", runtime)
+    ]
+    assert sorted(listed) == sorted([*CONVERTERS, *SPELLED_OUT])
 
 
 def test_the_limits_are_those_of_the_code():

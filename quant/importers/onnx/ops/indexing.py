@@ -8,6 +8,7 @@ import numpy as np
 
 from quant.importers.onnx.builder import Builder
 from quant.importers.onnx.node import Converter, Node
+from quant.importers.onnx.ops.windows import tap_indices, windows_of
 from quant.importers.onnx.refusals import Unsupported
 from quant.ir.graph import Tensor
 from quant.ir.grid import Array
@@ -76,16 +77,23 @@ def _scatter(g: Builder, node: Node) -> Tensor:
         rows, places = _tuple_places(g, node)
     else:
         rows, places = g.reshape(node.x, (-1, 1)), _element_places(g, node)
-    updates, count = g.reshape(node.input(2), (places.size, -1)), rows.shape[0]
+    updates = g.reshape(node.input(2), (places.size, -1))
     reduction = node.attribute("reduction", "none")
     if reduction == "add":
-        inputs = [g.reshape(places, (-1, 1)), updates, rows.shape]
-        return g.reshape(
-            g.add(rows, g.op("SCATTER_ND", inputs, rows.shape, rows.dtype)), node.shape
-        )
+        return g.reshape(g.add(rows, _sums(g, places, updates, rows.shape[0])), node.shape)
     if reduction != "none":
         raise Unsupported(f"with the reduction {reduction}")
-    # Each row of the result is read from the data or the updates, so values only move.
+    return g.reshape(_overwritten(g, rows, places, updates), node.shape)
+
+
+def _sums(g: Builder, places: Tensor, updates: Tensor, count: int) -> Tensor:
+    shape = count, updates.shape[1]
+    return g.op("SCATTER_ND", [g.reshape(places, (-1, 1)), updates, shape], shape, updates.dtype)
+
+
+def _overwritten(g: Builder, rows: Tensor, places: Tensor, updates: Tensor) -> Tensor:
+    """Each row of the result is read from the data or the updates, so values only move."""
+    count = rows.shape[0]
     if places.is_constant:
         sources = np.arange(count)
         sources[places.values] = count + np.arange(places.size)
@@ -94,7 +102,29 @@ def _scatter(g: Builder, node: Node) -> Tensor:
         later = g.constant(count + np.arange(places.size), "int32")
         written = g.op("UNSORTED_SEGMENT_MAX", [later, places, [count]], [count])
         chosen = g.apply("MAXIMUM", written, np.arange(count))
-    return g.reshape(_rows(g, g.concat([rows, updates], 0), chosen), node.shape)
+    return _rows(g, g.concat([rows, updates], 0), chosen)
+
+
+def _unpool(g: Builder, node: Node) -> Tensor:
+    if node.optional(2):
+        raise Unsupported(
+            "with an output_shape, which onnxruntime and the standard read differently"
+        )
+    size = prod(node.shape)
+    zeros = g.op("TILE", [g.constant([[0]]), [size, 1]], (size, 1))
+    places, updates = g.reshape(g.narrowed(node.input(1)), [-1]), g.reshape(node.x, (-1, 1))
+    return g.reshape(_overwritten(g, zeros, places, updates), node.shape)
+
+
+def _columns_to_image(g: Builder, node: Node) -> Tensor:
+    sides, block = (tuple(node.constant(place).tolist()) for place in (1, 2))
+    windows = windows_of(node, Tensor("", (1, 1, *sides)), block)
+    padded = [window.before + window.size + window.after for window in windows]
+    taps = tap_indices([window.indices + window.before for window in windows])
+    places = g.constant(np.ravel_multi_index(taps, padded).T, "int32")
+    sums = _sums(g, places, g.move_axis(g.reshape(node.x, (-1, places.size)), 0, 1), prod(padded))
+    whole = g.reshape(g.move_axis(sums, 1, 0), (node.x.shape[0], -1, *padded))
+    return g.slice(whole, {a: range(w.before, w.before + w.size) for a, w in enumerate(windows, 2)})
 
 
 def _one_hot(g: Builder, node: Node) -> Tensor:
@@ -123,6 +153,8 @@ def _reverse_sequence(g: Builder, node: Node) -> Tensor:
 
 
 CONVERTERS = {
+    "Col2Im": Converter(_columns_to_image, floats=True),
+    "MaxUnpool": Converter(_unpool, floats=True),
     "Compress": Converter(_compress),
     "Gather": Converter(_gather, moves=True),
     "GatherElements": Converter(_gather_elements),

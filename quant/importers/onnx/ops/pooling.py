@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 from functools import partial, reduce
+from math import prod
 
 import numpy as np
 
 from quant.importers.onnx.builder import Builder
 from quant.importers.onnx.node import Converter, Node
-from quant.importers.onnx.ops.windows import Window, as_image, from_image, planar, windows_of
+from quant.importers.onnx.ops.windows import (
+    Window,
+    as_image,
+    from_image,
+    planar,
+    tap_indices,
+    windows_of,
+)
 from quant.importers.onnx.refusals import Unsupported
 from quant.ir.graph import Tensor
 from quant.ir.grid import Array, along
@@ -46,15 +54,37 @@ def _is_unsigned(g: Builder, x: Tensor) -> bool:
     return maker is not None and maker.kind in ("RELU", "RELU6", "RELU_0_TO_1", "LOGISTIC")
 
 
-def _max_pool(g: Builder, node: Node) -> Tensor:
-    if node.wants(1):
-        raise Unsupported("that also gives indices")
+def _max_pool(g: Builder, node: Node) -> list[Tensor]:
     x, windows = node.x, windows_of(node, node.x, tuple(node.attribute("kernel_shape")))
+    if not node.wants(1):
+        return [_maxima(g, x, windows)]
+    sides, maxima = x.shape[2:], _maxima(g, x, windows)
+    taps = tap_indices([_unpadded(window) for window in windows])
+    values = g.take(g.reshape(x, (-1, prod(sides))), np.ravel_multi_index(taps, sides), 1)
+    best = g.op("ARG_MAX", [values, 2], values.shape[:2], "int32", output_type="int32")
+    # Indices count through the whole tensor, and through an image by columns if so asked.
+    places = np.ravel_multi_index(
+        taps, sides, order="F" if node.attribute("storage_order") else "C"
+    )
+    chosen = g.add(best, np.arange(0, places.size, places.shape[1]))
+    found = g.gather(g.constant(places.ravel(), "int32"), chosen, 0)
+    return [
+        maxima,
+        g.reshape(g.add(found, np.arange(0, x.size, prod(sides))[:, None]), maxima.shape),
+    ]
+
+
+def _unpadded(window: Window) -> Array:
+    """The window's indices, with one of its real values in place of any padding."""
+    inside = _inside(window, 0, 0)
+    first = np.take_along_axis(window.indices, inside.argmax(axis=1)[:, None], 1)
+    return np.where(inside, window.indices, first)
+
+
+def _maxima(g: Builder, x: Tensor, windows: list[Window]) -> Tensor:
     if not _has_kernel(x, windows):
         for axis, window in enumerate(windows, 2):
-            inside = _inside(window, 0, 0)
-            first = np.take_along_axis(window.indices, inside.argmax(axis=1)[:, None], 1)
-            taps = [g.take(x, at, axis) for at in np.where(inside, window.indices, first).T]
+            taps = [g.take(x, at, axis) for at in _unpadded(window).T]
             x = reduce(partial(g.apply, "MAXIMUM"), taps)
         return x
     image, windows = as_image(g, x), planar(windows)
@@ -94,9 +124,8 @@ def _summed(g: Builder, x: Tensor, windows: list[Window], gains: list[Array]) ->
 def average_pool(g: Builder, node: Node) -> Tensor:
     x, windows = node.x, windows_of(node, node.x, tuple(node.attribute("kernel_shape")))
     pads_count = node.attribute("count_include_pad") and any(w.before or w.after for w in windows)
-    if node.attribute("count_include_pad") and any(
-        w.dilation > 1 and w.padding[1] > w.after + 1 for w in windows
-    ):
+    dilates = any(window.dilation > 1 for window in windows)
+    if dilates and node.attribute("count_include_pad") and node.attribute("ceil_mode"):
         raise Unsupported(
             "with dilations, ceil_mode and count_include_pad, which onnxruntime and the standard "
             "read differently"

@@ -18,6 +18,8 @@ from quant.importers.onnx.ops.reduction import softmax
 from quant.importers.onnx.refusals import Unsupported
 from quant.importers.onnx.tensors import type_name
 from quant.ir.graph import Tensor
+from quant.ir.grid import Array
+from quant.ir.weights import Weight
 
 
 def _coding(node: Node, scale_at: int, x: Tensor, dtype: str, axis: int = 0) -> Coding:
@@ -78,6 +80,24 @@ def _gemm(g: Builder, node: Node) -> Tensor:
     return _rounded(g, node, result, 7, node.x.dtype) if node.optional(7) else result
 
 
+def _packed_matmul(g: Builder, node: Node) -> Tensor:
+    """MatMulNBits has unsigned codes in blocks along each row, packed from the low bits up."""
+    bits, block = node.attribute("bits", 4), node.attribute("block_size")
+    rows, width, given = node.attribute("N"), node.attribute("K"), node.optional(3)
+    if bits not in (2, 4, 8) or node.optional(4) or (given and given.is_float):
+        raise Unsupported("with group indices, float zero points, or other than 2, 4 or 8 bits")
+
+    def unpacked(at: int, count: int) -> Array:
+        shifted = node.constant(at).reshape(rows, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)
+        return (shifted & (2**bits - 1)).reshape(rows, -1)[:, :count]
+
+    scale = node.constant(2).reshape(rows, -1)
+    zero = unpacked(3, scale.shape[1]) if given else np.full(scale.shape, 2 ** (bits - 1))
+    codes = Tensor(node.input(1).name, (rows, width), f"uint{bits}", Weight(unpacked(1, width)))
+    coding = Coding(codes.dtype, scale, zero.astype(np.int64), 1, block)
+    return g.dense(node.x, node.shared.codes.dequantize(g, codes, coding), node.optional(5))
+
+
 def _binary(kind: str, g: Builder, node: Node) -> Tensor:
     return _rounded(g, node, g.apply(kind, _real(g, node, 0), _real(g, node, 3)), 6, node.x.dtype)
 
@@ -111,6 +131,7 @@ _PAIR: dict[str, Callable[[Builder, Node], Tensor]] = {
 _RUNTIME: dict[str, Callable[[Builder, Node], Tensor]] = {
     **_PAIR,
     **{f"QLinear{name}": partial(_unary, convert) for name, convert in _UNARY.items()},
+    "MatMulNBits": _packed_matmul,
     "QGemm": _gemm,
     "QLinearAdd": partial(_binary, "ADD"),
     "QLinearConcat": _concat,

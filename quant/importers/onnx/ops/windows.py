@@ -71,6 +71,13 @@ def windows_of(node: Node, x: Tensor, kernel: tuple[int, ...]) -> list[Window]:
     return [window.same(auto_pad) for window in windows] if "SAME" in auto_pad else windows
 
 
+def tap_indices(by_axis: list[Array]) -> tuple[Array, ...]:
+    """From each axis's `indices`: for each axis, those of every window over all axes together."""
+    counts, taps = zip(*(indices.shape for indices in by_axis), strict=True)
+    windows, within = (np.indices(sizes).reshape(len(sizes), -1) for sizes in (counts, taps))
+    return tuple(a[w[:, None], t] for a, w, t in zip(by_axis, windows, within, strict=True))
+
+
 def as_image(g: Builder, x: Tensor) -> Tensor:
     """With channels last. A signal becomes an image of one row."""
     x = g.move_axis(x, 1, -1)

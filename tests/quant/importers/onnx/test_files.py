@@ -30,6 +30,20 @@ def test_external_data_comes_beside_the_model(tmp_path, saved, form):
     assert external_files(path) == [path.parent / "weights.bin"]
 
 
+def test_a_tar_that_starts_with_its_weights_is_only_glanced_at_until_it_is_loaded(tmp_path, saved):
+    _, path = saved
+    (path.parent / "big.bin").write_bytes(bytes(2 << 20))
+    archive = tmp_path / shutil.make_archive(tmp_path / "upload", "gztar", tmp_path, "export")
+    assert (identify(archive), imported(archive).format) == ("saved_model", "onnx")
+
+
+def test_a_link_to_a_model_brings_no_neighbours(saved):
+    _, path = saved
+    path.with_name("upload").symlink_to(path)
+    with pytest.raises(InputError, match="did not come with it"):
+        imported(path.with_name("upload"))
+
+
 @pytest.mark.parametrize("way", ["parent", "absolute", "link", "unused"])
 def test_external_data_is_never_read_from_outside(tmp_path, saved, way):
     _, path = saved

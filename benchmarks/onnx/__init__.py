@@ -1,0 +1,1 @@
+"""The ONNX importer on the standard's own cases, on published models, and beside onnx2tf."""
