@@ -22,6 +22,7 @@ from quant.api.recipe import (
     IoType,
     Kind,
     Recipe,
+    Runtime,
     Scheme,
     TargetName,
     parse_recipe,
@@ -36,6 +37,7 @@ class RecipeKeywords(TypedDict, total=False):
     scheme: Scheme
     effort: Effort
     target: TargetName
+    runtime: Runtime
     io: IoType | Mapping[str, IoType]
     weights: Mapping[str, Any]
     activations: Mapping[str, Any]

@@ -117,7 +117,14 @@ def _comparison_rows(result: Comparison) -> Iterator[Row]:
     size, latency = result.size, result.latency
     sizes = f"{size_text(size.source_bytes)} -> {size_text(size.bytes)}"
     yield "Size", f"{sizes} ({size.bytes / size.source_bytes:.0%} of the source)"
-    yield "Latency", f"{latency.float_ms:.3g} ms -> {latency.quantized_ms:.3g} ms on one thread"
+    several = latency.signatures if latency.signatures[1:] else []
+    for name, timed in [(f", {each.signature}", each) for each in several] or [("", latency)]:
+        yield (
+            "Latency",
+            f"{timed.float_ms:.3g} ms -> {timed.quantized_ms:.3g} ms on one thread{name}",
+        )
+    if result.min_runtime:
+        yield "Runtime", f"{result.min_runtime} or later"
     yield from _port_rows(result.inputs, outputs)
     if result.verdict != "ok":
         blamed = sorted(result.layers, key=lambda layer: -(layer.error_share or 0))[:3]
@@ -157,6 +164,8 @@ def _model_rows(model: ModelSummary) -> Iterator[Row]:
     yield "Parameters", f"{model.parameters:,}, {'quantized' if model.quantized else 'float'}"
     if model.fake_quants:
         yield "Fake-quant", f"{model.fake_quants:,} nodes"
+    if model.min_runtime:
+        yield "Runtime", f"{model.min_runtime} or later"
     if model.signatures:
         yield "Signatures", ", ".join(model.signatures)
     yield from _port_rows(model.inputs, model.outputs)

@@ -18,6 +18,7 @@ from quant.backends.litert.reader import read_file
 from quant.backends.litert.runtime import RunError
 from quant.backends.registry import BACKENDS
 from quant.check.contract import violations
+from quant.check.shipping import min_runtime
 from quant.data.workload import Workload, open_workload
 from quant.evaluate.diagnosis import diagnose, on_checked_samples
 from quant.evaluate.diagnosis.blame import Blame
@@ -71,6 +72,7 @@ def inspect_model(request: InspectModel) -> ModelSummary:
         quantized=any(tensor.grid for tensor in model.tensors()),
         findings=source.findings + _broken_contract(model) + noted,
         target=fit,
+        min_runtime=min_runtime(model) if file else None,
     )
 
 

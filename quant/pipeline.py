@@ -21,7 +21,7 @@ from quant.api.recipe import Recipe
 from quant.api.report import Finding, Report, Size, TargetFit
 from quant.api.requests import Progress, Quantize
 from quant.backends.litert.runtime import RunError
-from quant.check.soundness import check_builtin_kernels
+from quant.check.shipping import check_for_target, min_runtime
 from quant.data.workload import Workload, open_workload
 from quant.evaluate.diagnosis import diagnose, on_checked_samples
 from quant.evaluate.diagnosis.blame import Blame
@@ -113,15 +113,10 @@ class _Job:
                 if goals and not findings:
                     measured = measured.allowing(goals.tolerated)
                 with stages("check"):
-                    check_builtin_kernels(chosen.path, chosen.quantized, workload.check)
-                    fit = TargetFit(target=recipe.target, accepted=True)
-                    if quantizer.target.is_device:
-                        from quant.check import admit
-
-                        fit, noted = admit.admit(
-                            chosen.path, chosen.quantized, recipe, workload.check
-                        )
-                        findings += noted
+                    fit, noted = check_for_target(
+                        chosen.path, chosen.quantized, request.recipe, workload.check, reference
+                    )
+                    findings += noted
                     shutil.copyfile(chosen.path, output)
         if chosen.trial:
             chosen.trial.chosen = True
@@ -186,6 +181,7 @@ class _Job:
         asked, has_data = self.request.recipe, self.request.data is not None
         remedies = Remedies(blame, measured, asked, candidate.recipe, has_data)
         diagnose(compared, blame, measured, remedies)
+        compared.min_runtime = min_runtime(chosen.quantized, fit.target)
         spans, scaled = seen.spans({}), seen.spans(candidate.factors)
         histograms = shown_histograms(seen.model, workload.fit, spans)
         shown = Seen(seen.model, spans, histograms, {t: scaled[t] for t in candidate.factors})

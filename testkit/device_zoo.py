@@ -135,11 +135,12 @@ def padded_conv(net):
     return net.op("CONV_2D", [x, net.weights(4, 4, 4, 4), net.weights(4)], (1, 3, 3, 4), opts)
 
 
-def transposed_conv(net, stride, padding="SAME", size=4):
+def transposed_conv(net, stride, padding="SAME", size=4, bias=True, activation="NONE", depth=4):
     side = 4 * stride + (size - stride if padding == "VALID" else 0)
     shape = (1, side, side, 3)
-    inputs = [list(shape), net.weights(3, size, size, 4), live(net, (1, 4, 4, 4)), net.weights(3)]
-    opts = Conv2D(padding=padding, stride_h=stride, stride_w=stride)
+    inputs = [list(shape), net.weights(3, size, size, depth), live(net, (1, 4, 4, depth))]
+    inputs += [net.weights(3)] * bias
+    opts = Conv2D(padding=padding, stride_h=stride, stride_w=stride, activation=activation)
     return net.op("TRANSPOSE_CONV", inputs, shape, opts)
 
 
@@ -370,3 +371,11 @@ case("TRANSPOSE long", transpose, (2, 300, 300, 2), (3, 1, 0, 2))
 case("TRANSPOSE_CONV narrow", transposed_conv, 2, "VALID", 1)
 case("PRELU rank 2", lambda net: simple(net, "PRELU", (2, 8), [net.weights(8)]))
 case("SUM long", reduce, "SUM", (1, 70_000), (1,))
+case("TRANSPOSE_CONV no bias", transposed_conv, 2, size=2, bias=False)
+case("TRANSPOSE_CONV clamped", transposed_conv, 2, size=2, activation="RELU")
+case("TRANSPOSE_CONV deep", transposed_conv, 2, depth=20)
+case("FULLY_CONNECTED rank 5", lambda net: net.dense(live(net, (1, 2, 2, 3, 8)), 5))
+case("BATCH_MATMUL rank 5", product, (2, 1, 2, 3, 8), (2, 3, 2, 8, 5))
+case("MAXIMUM columns", binary, "MAXIMUM", (2, 3, 3, 3), (1, 3, 1, 1))
+case("MINIMUM channels", binary, "MINIMUM", IMAGE, (4,))
+case("TRANSPOSE in order", transpose, (3, 5), (0, 1))

@@ -18,11 +18,12 @@ if TYPE_CHECKING:
 
 MODEL_HELP = ".tflite, .onnx, .keras, .h5, a SavedModel (folder or archive), or a frozen .pb"
 DATA_HELP = ".npy, .npz, CSV, or a folder or archive of images or .npy files"
-TARGETS = "litert, tflite-micro, ethos-u55, ethos-u85"
+TARGETS = "litert, litert-gpu, tflite-micro, ethos-u55, ethos-u85"
 WORD_FLAGS = {
     "scheme": "auto, w8a8, w8a16, w4a8, dynamic, weight-only, float16",
     "effort": "fast, balanced, max",
     "target": TARGETS,
+    "runtime": "the oldest that must run the file: 2.14, 2.16, litert-1.2, litert-2.1, ...",
     "io": "auto, float32, int8, uint8, int16",
 }
 KINDS = "classes, tokens, scores, detections, mask, embedding, values, state, ignore"

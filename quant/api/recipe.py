@@ -6,7 +6,7 @@ import difflib
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta
@@ -23,7 +23,20 @@ Scheme = Literal["auto", "w8a8", "w8a16", "w4a8", "dynamic", "weight-only", "flo
 LayerScheme = Literal["w8a8", "w8a16", "w4a8", "dynamic", "weight-only", "float16", "float32"]
 INTEGER_SCHEMES = ("w8a8", "w8a16", "w4a8")
 Effort = Literal["fast", "balanced", "max"]
-TargetName = Literal["litert", "tflite-micro", "ethos-u55", "ethos-u85"]
+# Releases of TensorFlow Lite, and then of LiteRT, from the oldest. Each means its last patch.
+Runtime = Literal[
+    "2.14",
+    "2.16",
+    "litert-1.2",
+    "litert-1.4",
+    "litert-2.1",
+    "litert-2.2",
+    "litert-2.3",
+    "litert-2.4",
+]
+RUNTIMES: tuple[Runtime, ...] = get_args(Runtime)
+DEFAULT_RUNTIME: Runtime = "litert-1.2"
+TargetName = Literal["litert", "litert-gpu", "tflite-micro", "ethos-u55", "ethos-u85"]
 IoType = Literal["auto", "float32", "int8", "uint8", "int16"]
 Kind = Literal[
     "classes", "tokens", "scores", "detections", "mask", "embedding", "values", "state", "ignore"
@@ -68,6 +81,7 @@ class Override(Section, frozen=True, omit_defaults=True):
     match: Annotated[str, Meta(max_length=MAX_PATTERN_LENGTH)] | None = None
     op: str | None = None
     num_bits: Annotated[int, Meta(ge=2, le=8)] | None = None  # of the weights
+    gate_filter: bool = True  # lets a swish's channels be equalized, at the price of two more ops
 
     def fits(self, layer: tuple[str, str]) -> bool:
         name, kind = layer
@@ -120,6 +134,7 @@ class Recipe(Section, frozen=True):
     scheme: Scheme = "auto"
     effort: Effort = "balanced"
     target: TargetName = "litert"
+    runtime: Runtime | None = None
     io: IoType | Io = "auto"
     weights: Weights = Weights()
     activations: Activations = Activations()

@@ -173,12 +173,21 @@ class Size(msgspec.Struct, kw_only=True):
     bytes: int
 
 
+class SignatureLatency(msgspec.Struct, kw_only=True):
+    """One call of one signature."""
+
+    signature: str | None
+    float_ms: float
+    quantized_ms: float
+
+
 class Latency(msgspec.Struct, kw_only=True):
-    """One run on one thread of the machine that did the job."""
+    """One run on one thread of the machine that did the job: of the first signature, and each."""
 
     float_ms: float
     quantized_ms: float
     off_xnnpack: dict[str, int] = {}
+    signatures: list[SignatureLatency] = []
 
 
 class Refusal(msgspec.Struct, kw_only=True):
@@ -252,6 +261,7 @@ class Comparison(Answer, kw_only=True):
     size: Size
     written: str | None = None  # the precisions that the file holds, as a phrase
     latency: Latency
+    min_runtime: str | None = None
     degraded: bool = False  # also under the verdict goal_missed
     loss: float | None = None
     metric: MetricScores | None = None
@@ -287,6 +297,7 @@ class ModelSummary(Answer, kw_only=True):
     quantized: bool
     findings: list[Finding]
     target: TargetFit | None = None
+    min_runtime: str | None = None  # of a .tflite file
 
 
 class ArraySummary(msgspec.Struct, kw_only=True):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 from quant.api.recipe import INTEGER_SCHEMES, LayerScheme, TargetName
 from quant.ir.graph import Op, Tensor
@@ -17,12 +17,57 @@ from quant.ops.roles import (
     real_operands,
     real_results,
     scale_rule,
+    weights_of,
 )
 
 # Says what is wrong with an op, if anything. It is asked of float ops too, which have no grids.
 Limit = Callable[[Op], str | None]
+Scales = Literal["tensor", "channel", "block"]
 
 _TYPED_BY_INPUT = ("CAST", "QUANTIZE", "DEQUANTIZE", "SHAPE", DETECTOR)
+
+
+class Form(NamedTuple):
+    """One of an op's kernels. `weights` is the type in which its filter is stored."""
+
+    compute: str  # the activations' type, or "dynamic"
+    weights: str = ""
+    scales: Scales = "tensor"
+
+    @classmethod
+    def written(cls, op: Op) -> Form:
+        """The form of an op in a file."""
+        tensor, filter = typed_tensor(op), filter_of(op)
+        dtype = tensor.dtype if tensor else ""
+        # DEQUANTIZE has no filter, but its kernels differ by the weights that it converts.
+        weights = op.input(filter.index) if filter else tensor
+        if weights is None or weights.grid is None:
+            return cls(dtype, weights.dtype if weights else "")
+        scales: Scales = (
+            "block" if weights.grid.block else "channel" if weights.per_axis else "tensor"
+        )
+        return cls("dynamic" if dtype == "float32" else dtype, weights.dtype, scales)
+
+    @property
+    def dtype(self) -> str:
+        return "float32" if self.compute == "dynamic" else self.compute
+
+
+@dataclass(frozen=True)
+class Only:
+    """A limit on some forms of a kernel. Each field lists words, and an empty one means any."""
+
+    limit: Limit
+    compute: str = ""
+    weights: str = ""
+    scales: str = ""
+
+    def fault(self, op: Op, form: Form) -> str | None:
+        lists = self.compute, self.weights, self.scales
+        covered = all(
+            not words or word in words.split() for word, words in zip(form, lists, strict=True)
+        )
+        return self.limit(op) if covered else None
 
 
 @dataclass(frozen=True)
@@ -33,7 +78,7 @@ class Kernel:
     """
 
     types: tuple[str, ...]
-    limits: tuple[Limit, ...] = ()
+    limits: tuple[Only, ...] = ()
     weights: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     lacks: tuple[str, ...] = ()
 
@@ -41,11 +86,16 @@ class Kernel:
         allowed = self.weights.get(dtype, ())
         return f"{storage}*" in allowed or (storage in allowed and not per_axis)
 
+    def limited(self, *limits: Limit | Only) -> Kernel:
+        added = (limit if isinstance(limit, Only) else Only(limit) for limit in limits)
+        return replace(self, limits=(*self.limits, *added))
 
-def rows(labels: str, types: str, *limits: Limit, **weights: str) -> dict[str, Kernel]:
+
+def rows(labels: str, types: str, *limits: Limit | Only, **weights: str) -> dict[str, Kernel]:
     """One kernel for several ops. Every list is given as words."""
     storages = {dtype: tuple(words.split()) for dtype, words in weights.items()}
-    return dict.fromkeys(labels.split(), Kernel(tuple(types.split()), limits, storages))
+    kernel = Kernel(tuple(types.split()), weights=storages).limited(*limits)
+    return dict.fromkeys(labels.split(), kernel)
 
 
 def typed_tensor(op: Op) -> Tensor | None:
@@ -57,18 +107,28 @@ def typed_tensor(op: Op) -> Tensor | None:
     return next(iter(op.outputs or op.operands[::-1]), None)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Backend:
     """The planner asks about ops of the float graph, with the type of their activations."""
 
     name: TargetName
     kernels: Mapping[str, Kernel]
     unlisted: Kernel | None = None  # for any other op
-    is_device: bool = True  # it plans its memory once, and has no float weights to spare
+    is_device: bool = True  # every op must run on it, at fixed shapes
+    schemes: tuple[str, ...] = (*INTEGER_SCHEMES, "float32")
+    has_releases: bool = False  # a recipe's `runtime` names one
     default_io: Literal["float32", "integer"] = "integer"  # integer: the activations' type
     wide_scheme: LayerScheme = "w8a16"  # what a layer that 8 bits ruin is widened to
     looks_up_codes: bool = False  # it runs the ops that stand for a tabulated function
     needs_int16: Callable[[Op], bool] = lambda op: False  # since its int8 kernel would be wrong
+
+    def limited(self, limits: Iterable[tuple[str, Limit | Only]]) -> Backend:
+        """The same table with more limits, each after the ops that it is for."""
+        kernels = dict(self.kernels)
+        for labels, limit in limits:
+            for label in kernels.keys() & labels.split():
+                kernels[label] = kernels[label].limited(limit)
+        return replace(self, kernels=kernels)
 
     def runs(self, op: Op, dtype: str) -> bool:
         """Whether the op has a sound kernel for this type."""
@@ -81,43 +141,58 @@ class Backend:
         kernel = definition(op).integer
         if dtype == "int8" and kernel and kernel.tabulated and self.looks_up_codes:
             return None
-        storage = "int8" if constant_filter(op) and dtype != "float32" else dtype
-        return self._fault(op, dtype, storage, per_axis=False)
+        if not constant_filter(op) or dtype == "float32":
+            return self._fault(op, Form(dtype, dtype))
+        per_axis = self.takes(op, Form(dtype, "int8", "channel"))
+        return None if per_axis else self._fault(op, Form(dtype, "int8"))
 
     def refusal(self, op: Op) -> str | None:
         """Why an op of a written file would not run."""
-        tensor, filter = typed_tensor(op), filter_of(op)
-        dtype = tensor.dtype if tensor else ""
-        if filter is None:
-            return self._fault(op, dtype, dtype, per_axis=False)
-        weights = op.input(filter.index)
-        return self._fault(op, dtype, weights.dtype, weights.per_axis)
+        return self._fault(op, Form.written(op))
 
-    def _fault(self, op: Op, dtype: str, storage: str, per_axis: bool) -> str | None:
+    def takes(self, op: Op, form: Form) -> bool:
+        """Whether an op of the float graph may be written in this form."""
+        if form.compute == "float32" and form.weights.startswith("int"):
+            weights = weights_of(op) or op.input(1)
+            conversion = Op("DEQUANTIZE", [weights], [weights])
+            converts = self._fault(conversion, form._replace(compute=form.weights)) is None
+            return converts and self.runs(op, "float32")
+        return self._fault(op, form) is None
+
+    def _fault(self, op: Op, form: Form) -> str | None:
+        dtype, storage = form.dtype, form.weights
         if (kernel := self.kernels.get(op.label, self.unlisted)) is None:
             return f"it has no kernel on {self.name}"
         if dtype in kernel.lacks or (kernel.types and dtype not in kernel.types):
             return f"it has no {dtype} kernel on {self.name}"
-        if kernel.weights and not kernel.takes_weights(dtype, storage, per_axis):
+        if kernel.weights and not kernel.takes_weights(dtype, storage, form.scales != "tensor"):
             scales = " with a scale per channel" if kernel.takes_weights(dtype, storage) else ""
             return f"its {dtype} kernel on {self.name} takes no {storage} weights{scales}"
-        fault = next(filter(None, (limit(op) for limit in kernel.limits)), None)
+        fault = next(filter(None, (limit.fault(op, form) for limit in kernel.limits)), None)
         return fault and f"on {self.name} {fault}"
 
     def runs_scheme(self, scheme: str) -> bool:
-        return not self.is_device or scheme in (*INTEGER_SCHEMES, "float32")
+        return scheme in self.schemes
 
-    def per_axis(self, op: Op, dtype: str, storage: str) -> bool:
+    def per_axis(self, op: Op, compute: str, storage: str) -> bool:
         """Whether the op's weights, stored as `storage`, may have a scale per output channel."""
-        return self.kernels[op.kind].takes_weights(dtype, storage, per_axis=True)
+        return self.takes(op, Form(compute, storage, "channel"))
 
-    def packs(self, op: Op, dtype: str, storage: str) -> bool:
+    def packs(self, op: Op, compute: str, storage: str) -> bool:
         """Whether the op's weights may be stored as int4 or int2."""
-        if not self.kernels[op.kind].takes_weights(dtype, storage):
+        if not (self.per_axis(op, compute, storage) or self.takes(op, Form(compute, storage))):
             return False
         # XNNPACK, which measures every file, takes a dense layer only if its rows end on a byte.
         per_byte = 2 if storage == "int4" else 4
         return filter_layout(op) != "dense" or op.input(1).shape[-1] % per_byte == 0
+
+
+def never(reason: str) -> Limit:
+    return lambda op: reason
+
+
+def unless(test: Callable[[Op], object], reason: str) -> Limit:
+    return lambda op: None if test(op) else reason
 
 
 def constant(*places: int) -> Limit:

@@ -1,7 +1,8 @@
-"""What TFLite Micro's reference kernels run, and get right."""
+"""What TFLite Micro runs and gets right, with its reference kernels and with CMSIS-NN."""
 
 from __future__ import annotations
 
+from quant.backends import cmsis_nn
 from quant.backends.backend import Backend, constant, gives, max_rank, one_grid, rows
 from quant.ir.graph import Op
 from quant.ops.control import DETECTOR
@@ -92,7 +93,8 @@ _KERNELS = {
     **rows("IF WHILE CALL_ONCE VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE", ""),
 }
 
-MICRO = Backend(name="tflite-micro", kernels=_KERNELS, looks_up_codes=True)
+REFERENCE_KERNELS = Backend(name="tflite-micro", kernels=_KERNELS, looks_up_codes=True)
+MICRO = REFERENCE_KERNELS.limited(cmsis_nn.LIMITS)
 
 # The methods of MicroMutableOpResolver that are not named after their op in the usual way.
 _METHODS = {

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
 from quant.api.report import Finding, Refusal, TargetFit
+from quant.backends.ethos import U55, U85
 from quant.backends.litert.runtime import to_stored
 from quant.backends.micro import MICRO, resolver_method
 from quant.backends.registry import BACKENDS
@@ -22,6 +23,7 @@ from quant.ops.roles import has_role, only_clamps
 
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 _MAX_NAMED = 4
+NPUS = (U55, U85)
 
 
 def refuse_early(model: Model, recipe: Recipe) -> None:
@@ -55,7 +57,7 @@ def admit(
     unwanted = []
     for refusal in fit.refusals:
         op = ops.get((refusal.op, refusal.tensor))
-        converts = asked and target is not MICRO and refusal.op in _CONVERSIONS
+        converts = asked and target in NPUS and refusal.op in _CONVERSIONS
         if not converts and not (op and _is_for_cpu(op, recipe)):
             name, label = op.layer if op else (refusal.tensor, refusal.op)
             unwanted.append(replace(refusal, op=label, tensor=name))
@@ -72,7 +74,7 @@ def admit(
 def _is_for_cpu(op: Op, recipe: Recipe) -> bool:
     """Beside an NPU, Micro runs what an override leaves in float."""
     return (
-        recipe.target != MICRO.name
+        BACKENDS[recipe.target] in NPUS
         and recipe.scheme_of(op.layer) == "float32"
         and MICRO.runs(op, "float32")
     )
@@ -93,7 +95,7 @@ def _listed(refusals: Iterable[Refusal]) -> str:
 def _does_not_fit(refusals: list[Refusal], recipe: Recipe) -> InputError:
     labels = list(dict.fromkeys(refusal.op for refusal in refusals))
     remedy = "Replace such ops in the model, or use the target litert."
-    if recipe.target != MICRO.name and all(map(resolver_method, labels)):
+    if BACKENDS[recipe.target] in NPUS and all(map(resolver_method, labels)):
         overrides = json.dumps([{"op": label, "scheme": "float32"} for label in labels])
         remedy = (
             f"Replace such ops in the model, or leave them to the CPU with overrides {overrides}."

@@ -11,10 +11,11 @@ from pathlib import Path
 from quant.api.report import Finding, Refusal, TargetFit
 from quant.backends.backend import Backend
 from quant.backends.ethos import with_padding_absorbed
+from quant.backends.gpu import GPU
 from quant.backends.litert.reader import has_outside_buffers
 from quant.backends.litert.runtime import scratch_file, to_stored
-from quant.backends.micro import MICRO
-from quant.check import micro_run, vela
+from quant.backends.micro import MICRO, REFERENCE_KERNELS
+from quant.check import gpu_run, micro_run, vela
 from quant.check.contract import violations
 from quant.data import synthetic_samples
 from quant.ir.graph import Model, Op
@@ -36,7 +37,9 @@ class Judgement:
 
 def tool_of(target: Backend) -> tuple[str, str | None]:
     """The package that holds the target's tool, and its version if it is installed."""
-    package = "tflite-micro" if target is MICRO else "ethos-u-vela"
+    package = {MICRO: "tflite-micro", GPU: "ai-edge-litert"}.get(target, "ethos-u-vela")
+    if target is GPU and not gpu_run.has_gpu():
+        return package, None
     try:
         return package, metadata.version(package)
     except metadata.PackageNotFoundError:
@@ -62,16 +65,20 @@ def judge(path: Path, model: Model, target: Backend, samples: Sequence[list[Arra
     fit = judgement.fit
     if version is None:
         fit.refusals = listed or violations(model)
-        judgement.findings.append(_unconfirmed(package))
+        judgement.findings.append(_no_gpu() if target is GPU else _unconfirmed(package))
     else:
         fit.tool = f"{package} {version}"
         try:
             if target is MICRO:
                 _run_micro(judgement, path, model, samples, listed)
+            elif target is GPU:
+                fit.refusals = listed  # it loads some forms that it gets wrong
+                gpu_run.load(path, model)
             else:
                 _run_vela(fit, path, target, listed)
         except ToolError as error:
             fit.refusals = listed or _named_in_log(error, model, target)
+            fit.refusals = fit.refusals or gpu_run.refusals_in(error, _remedy(target))
             judgement.failed = not fit.refusals
             fit.refusals = fit.refusals or [_no_answer(model, package, error)]
     if target is MICRO:
@@ -115,6 +122,11 @@ def _run_micro(
     # A run says nothing of other signatures, of a branch not taken, or without LiteRT's answer.
     unseen = Model(model.subgraphs[1:]) if seen.steps is not None else model
     fit.refusals += table_refusals(unseen, MICRO)
+    # Nor does it of CMSIS-NN, since Micro's wheel has only the reference kernels.
+    settled = {
+        refusal.tensor for refusal in (*fit.refusals, *table_refusals(model, REFERENCE_KERNELS))
+    }
+    fit.refusals += [refusal for refusal in listed if refusal.tensor not in settled]
     if not fit.refusals and seen.unexplained:
         reason = f"Micro's outputs are {seen.steps} steps from LiteRT's, and no one op explains it"
         fit.refusals.append(_of_file(model, reason, "Use a model without loops or state."))
@@ -182,6 +194,16 @@ def _unconfirmed(package: str) -> Finding:
         severity="info",
         message=f"The file was held to the target's table, since {package} is not installed.",
         remedy=f"Install fewbits[{package}] to run the real tool, and to learn the memory needed.",
+    )
+
+
+def _no_gpu() -> Finding:
+    return Finding(
+        code="target_unconfirmed",
+        severity="info",
+        message="The file was held to the delegate's table and measured on the CPU, since LiteRT "
+        "finds no GPU on this machine.",
+        remedy="Run the job where there is a GPU, or a software Vulkan driver.",
     )
 
 

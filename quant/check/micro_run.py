@@ -67,7 +67,7 @@ def _seconds(model: Model) -> float:
 def compare(path: Path, model: Model, samples: Sequence[Values]) -> Comparison:
     """Raises ToolError if Micro refuses the file or crashes on it."""
     content, main = path.read_bytes(), model.subgraphs[0]
-    found, log = isolated(lambda: _on_micro(content, model, samples), _seconds(model))
+    found, log = isolated(lambda: on_micro(content, model, samples), _seconds(model))
     arena = re.search(r"Arena allocation total (\d+)", log)
     assert arena is not None
     summed = any(op.kind == "SUM" and op.output.grid for op in model.ops())
@@ -110,7 +110,7 @@ def _gaps_by_op(model: Model, samples: Sequence[Values]) -> dict[Op, int]:
     live = [t for op in ops for t in (*op.operands, *op.outputs) if not t.is_constant]
     live = list(dict.fromkeys(live))
     opened = Model([replace(main, outputs=live), *model.subgraphs[1:]])
-    seen, _ = isolated(lambda: _on_micro(serialize(opened), opened, samples), _seconds(model))
+    seen, _ = isolated(lambda: on_micro(serialize(opened), opened, samples), _seconds(model))
     places = {tensor: place for place, tensor in enumerate(live)}
 
     def picked(tensors: list[Tensor]) -> list[Values]:
@@ -173,7 +173,7 @@ def _ample_arena(model: Model) -> int:
     return min(2 * live + factors + scratch + (1 << 16), _MAX_ARENA_BYTES)
 
 
-def _on_micro(content: bytes, model: Model, samples: Sequence[Values]) -> list[Values]:
+def on_micro(content: bytes, model: Model, samples: Sequence[Values]) -> list[Values]:
     from tflite_micro import runtime
 
     interpreter = runtime.Interpreter.from_bytes(content, arena_size=_ample_arena(model))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from quant.api.report import Latency, SignatureLatency
 from quant.data.workload import Calls, Subset
 from quant.evaluate.metrics.base import Figure, Tally, standard_error
 from quant.evaluate.reading.task import Task
@@ -73,12 +74,27 @@ class OutputError:
 
 @dataclass
 class Measurement:
-    """`float_seconds` and `seconds` are the fastest single runs of the first signature."""
+    """`seconds` has each signature's fastest single run, of the source and of the file."""
 
     outputs: list[OutputError] = field(default_factory=list)
-    float_seconds: float = 0.0
-    seconds: float = 0.0
+    seconds: dict[str | None, tuple[float, float]] = field(default_factory=dict)
     off_xnnpack: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def latency(self) -> Latency:
+        each = [
+            SignatureLatency(
+                signature=key, float_ms=round(1e3 * before, 4), quantized_ms=round(1e3 * after, 4)
+            )
+            for key, (before, after) in self.seconds.items()
+        ]
+        first = each[0] if each else SignatureLatency(signature=None, float_ms=0, quantized_ms=0)
+        return Latency(
+            float_ms=first.float_ms,
+            quantized_ms=first.quantized_ms,
+            off_xnnpack=self.off_xnnpack,
+            signatures=each,
+        )
 
     @property
     def judged(self) -> list[OutputError]:

@@ -42,7 +42,7 @@ class Runs:
     """What is known of one file, so that no sample is run on it twice."""
 
     rows: dict[SampleKey, Array] = field(default_factory=dict)
-    seconds: float = 0.0
+    seconds: dict[str | None, float] = field(default_factory=dict)
     off_xnnpack: dict[str, int] = field(default_factory=dict)
 
 
@@ -61,10 +61,15 @@ class Reference(ExitStack):
         self.runners: dict[int, Runner] = {}
         self.kept: dict[SampleKey, list[Array]] = {}
         self.kept_bytes = 0
-        self.fastest = float("inf")
+        self.fastest: dict[str | None, float] = {}
 
     def measure(
-        self, path: Path, quantized: Model, calls: Calls, runs: Runs | None = None
+        self,
+        path: Path,
+        quantized: Model,
+        calls: Calls,
+        runs: Runs | None = None,
+        on: type[Runner] = Runner,
     ) -> Measurement:
         """`quantized` describes the file at `path`, and has the same entries as the source."""
         runs, outputs = runs or Runs(), []
@@ -73,21 +78,22 @@ class Reference(ExitStack):
                 continue
             task, runner = (
                 self.tasks[ours.key],
-                Runner(path, quantized, theirs.index, default_kernels(quantized)),
+                on(path, quantized, theirs.index, default_kernels(quantized)),
             )
             keys = [(ours.index, samples.samples, index) for index in samples.indices]
             in_order = runner.streaming or task.states
             new = [key for key in keys if in_order or key not in runs.rows]
             fresh = Subset(samples.samples, [index for _, _, index in new])
             runs.rows.update(zip(new, self._rows(ours, theirs, runner, fresh), strict=True))
-            if new and not runs.seconds:
-                runs.seconds = runner.fastest
+            if new and ours.key not in runs.seconds:
+                runs.seconds[ours.key] = runner.fastest
                 if runner.kernels == "xnnpack" and not theirs.index:
                     runs.off_xnnpack = runner.idle[0].ops_off_xnnpack()
             tensors = [theirs.subgraph.outputs[place] for place in _pairing(ours, theirs)[1]]
             table = np.array([runs.rows[key] for key in keys])
             outputs += output_errors(ours, tensors, task, table, samples)
-        return Measurement(outputs, self.fastest, runs.seconds, runs.off_xnnpack)
+        seconds = {key: (self.fastest.get(key, 0.0), time) for key, time in runs.seconds.items()}
+        return Measurement(outputs, seconds, runs.off_xnnpack)
 
     def directions_for(self, other: Model) -> dict[str | None, Directions]:
         """The tasks' directions for a model whose outputs may be in another order."""
@@ -121,11 +127,11 @@ class Reference(ExitStack):
             return inputs, outputs
 
         yield from runner.map(run, range(len(samples)), 1 if states else self.threads)
-        if self.original and len(samples) and self.fastest == float("inf"):
+        if self.original and len(samples) and entry.key not in self.fastest:
             for _ in range(_TIMED_RUNS):
                 run_source(runner, samples[0])
-        if not entry.index:
-            self.fastest = min(self.fastest, runner.fastest or self.fastest)
+        if runner.fastest:
+            self.fastest[entry.key] = min(self.fastest.get(entry.key, np.inf), runner.fastest)
         runner.idle.clear()  # the packed weights are worth more as free memory
 
     def side_by_side(

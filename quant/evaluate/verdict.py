@@ -11,11 +11,11 @@ from quant.api.report import (
     Comparison,
     Finding,
     Judgement,
-    Latency,
     Output,
     Port,
     Size,
 )
+from quant.backends.litert.releases import oldest_runtime
 from quant.data.dataset import listing
 from quant.evaluate.measure import Measurement, OutputError
 from quant.evaluate.metrics.base import Figure
@@ -69,11 +69,8 @@ def comparison(
         layers=[],
         findings=findings,
         size=size,
-        latency=Latency(
-            float_ms=round(1e3 * measurement.float_seconds, 4),
-            quantized_ms=round(1e3 * measurement.seconds, 4),
-            off_xnnpack=measurement.off_xnnpack,
-        ),
+        latency=measurement.latency,
+        min_runtime=oldest_runtime(quantized)[0],
     )
 
 

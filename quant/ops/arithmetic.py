@@ -23,6 +23,7 @@ from quant.ops.common import (
     scalar_operand,
 )
 from quant.ops.definition import ChannelMap, Domain, IntegerKernel, OpDef, Rewrite, Sight
+from quant.ops.piecewise import as_equal_shapes
 
 TINY = 1e-12  # keeps a logarithm or an inverse root finite
 
@@ -166,6 +167,7 @@ _bound = partial(
     integer=moving(int16_version=4),
     channels=_bound_channels,
     carries="near",
+    fallbacks=(as_equal_shapes,),
 )
 
 DEFINITIONS = {
@@ -226,7 +228,9 @@ DEFINITIONS = {
         fallbacks=(_as_repeated_product, _as_fractional_power),
     ),
     "ADD_N": _binary(
-        gradient=lambda op, g, y, xs: [g] * len(xs), rewrites=(Rewrite(_as_sums, in_integers),)
+        gradient=lambda op, g, y, xs: [g] * len(xs),
+        rewrites=(Rewrite(_as_sums, in_integers),),
+        fallbacks=(_as_sums,),
     ),
     "MAXIMUM": _bound(non_negative=lambda op, known: any(map(known, op.operands))),
     "MINIMUM": _bound(),

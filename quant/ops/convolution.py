@@ -15,6 +15,7 @@ from quant.ir.window import Window, window_count
 from quant.ops.chain import Chain
 from quant.ops.common import is_static_float, numbers, with_integer_weights
 from quant.ops.definition import Filter, IntegerKernel, OpDef, Rewrite
+from quant.ops.piecewise import as_cropped_transposition, as_separate_groups
 
 _NPU_STRIDES = (1, 2, 3)  # what Ethos-U55 takes with padding or dilation
 
@@ -205,7 +206,7 @@ DEFINITIONS = {
         integer=IntegerKernel(
             scale="free", int8_version=3, int16_version=4, rescale="product", features=_features
         ),
-        fallbacks=(as_padded_window, _as_short_strides),
+        fallbacks=(as_padded_window, _as_short_strides, as_separate_groups),
     ),
     "DEPTHWISE_CONV_2D": OpDef(
         options=DepthwiseConv2D,
@@ -234,7 +235,7 @@ DEFINITIONS = {
             rescale="product",
             features=lambda op: [(3, bool(op.optional_input(3))), (4, op.activation != "NONE")],
         ),
-        fallbacks=(_as_spread_convolution,),
+        fallbacks=(as_cropped_transposition, _as_spread_convolution),
     ),
     "CONV_3D": OpDef(
         options=Conv3D,

@@ -11,6 +11,7 @@ from quant.ops.chain import Chain
 from quant.ops.common import in_integers, is_static_float
 from quant.ops.convolution import convolved
 from quant.ops.definition import Filter, IntegerKernel, OpDef, Rewrite
+from quant.ops.piecewise import as_dense_rows, as_one_batch
 
 _WIDTHS = (2, 4, 8)
 _DENSE = Filter(layout="dense", rank=2, axis=0, bias=2, int8=_WIDTHS, int16=_WIDTHS, hybrid=_WIDTHS)
@@ -97,6 +98,7 @@ DEFINITIONS = {
             features=_dense_features,
         ),
         rewrites=(Rewrite(_as_live_product, in_integers),),
+        fallbacks=(as_dense_rows,),
     ),
     "BATCH_MATMUL": OpDef(
         options=BatchMatMul,
@@ -110,5 +112,6 @@ DEFINITIONS = {
             rescale="product",
             features=lambda op: [(4, op.input(0).is_float)],
         ),
+        fallbacks=(as_one_batch,),
     ),
 }

@@ -25,6 +25,7 @@ from quant.ops.common import (
     unchanged,
 )
 from quant.ops.definition import ChannelMap, Domain, IntegerKernel, OpDef, Rewrite
+from quant.ops.piecewise import as_single_paddings
 
 
 def _reshape_shape(op: Op) -> list[Shape]:
@@ -113,6 +114,10 @@ def _as_batch_transposition(op: Op, splits: bool) -> list[Op] | None:
     return chain.finish(chain.moved("SLICE", whole, bounds, space.shape))
 
 
+def _as_reshape(op: Op) -> list[Op]:
+    return Chain(op.output).finish(op.input(0))
+
+
 def _as_tiling(op: Op) -> list[Op]:
     chain, source, shape = Chain(op.output), op.input(0), op.output.shape
     source = chain.shaped(source, *[1] * (len(shape) - len(source.shape)), *source.shape)
@@ -197,13 +202,19 @@ _reshape = partial(
     channels=lambda op: ChannelMap([(op.input(0), 0)], repeated=True),
     carries="all",
 )
-_padding = partial(OpDef, shape=_padded_shape, gradient=_pad, integer=moving(int16_version=3))
+_padding = partial(
+    OpDef,
+    shape=_padded_shape,
+    gradient=_pad,
+    integer=moving(int16_version=3),
+    fallbacks=(as_single_paddings,),
+)
 _repeating = partial(OpDef, gradient="by position", integer=moving(int8_version=3, int16_version=3))
 
 DEFINITIONS = {
     "RESHAPE": _reshape(shape=_reshape_shape, domain=_sizes),
-    "SQUEEZE": _reshape(options=Squeeze, shape=_squeeze_shape),
-    "EXPAND_DIMS": _reshape(shape=_expanded_shape),
+    "SQUEEZE": _reshape(options=Squeeze, shape=_squeeze_shape, fallbacks=(_as_reshape,)),
+    "EXPAND_DIMS": _reshape(shape=_expanded_shape, fallbacks=(_as_reshape,)),
     "TRANSPOSE": OpDef(
         roles=("linear", "transposition"),
         shape=lambda op: [tuple(op.input(0).shape[axis] for axis in numbers(op, 1))],

@@ -62,6 +62,12 @@ def _as_batch_of_rows(op: Op) -> list[Op] | None:
     return chain.finish(chain.add("rows", "SOFTMAX", [rows], rows.shape, op.options))
 
 
+def _as_scaled_logits(op: Op) -> list[Op]:
+    chain = Chain(op.output)
+    logits = chain.with_number("MUL", op.input(0), op.options_as(Softmax).beta)
+    return chain.finish(chain.add("plain", op.kind, [logits], logits.shape, Softmax()))
+
+
 DEFINITIONS = {
     "SOFTMAX": OpDef(
         options=Softmax,
@@ -73,7 +79,7 @@ DEFINITIONS = {
         ),
         visible=_visible_logits,
         non_negative=always,
-        fallbacks=(_as_batch_of_rows,),
+        fallbacks=(_as_batch_of_rows, _as_scaled_logits),
     ),
     "LOG_SOFTMAX": OpDef(
         roles=("softmax",),

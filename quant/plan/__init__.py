@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from quant.api.report import Finding
+from quant.backends.backend import Backend
+from quant.backends.litert.table import LITERT
 from quant.ir.graph import Op, Tensor
 from quant.ir.grid import Grid, TrainedGrid
 from quant.ir.precision import Precision
@@ -41,6 +43,7 @@ class Plan:
     ends: dict[Tensor, Grid] = field(default_factory=dict)
     moved: set[TrainedGrid] = field(default_factory=set)
     findings: list[Finding] = field(default_factory=list)
+    backend: Backend = LITERT
 
     def grids(self) -> dict[Tensor, Grid]:
         """Each tensor's grid: the one it is written on, or else the first it is read on."""

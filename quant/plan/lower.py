@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from quant.backends.litert.table import for_xnnpack
+from quant.backends.litert.releases import SOURCE_VERSIONS, oldest_runtime
+from quant.backends.litert.spellings import delegated, for_xnnpack
 from quant.backends.litert.versions import operator_version
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Grid, code_limits
@@ -29,20 +30,23 @@ from quant.plan import Plan, Step
 from quant.plan.trained import unclipped
 from quant.system.pages import release_pages
 
-# It would be stale: runtimes go by the operator versions.
-_STALE_METADATA = "min_runtime_version"
+_RUNTIME_METADATA, _RUNTIME_BYTES = "min_runtime_version", 16  # as the converter pads it
 _MIN_FLOAT16_SIZE = 32  # a smaller constant saves less than its conversion costs
 
 
 def lower(model: Model, plan: Plan) -> Model:
     subgraphs = []
     for subgraph in model.subgraphs:
-        lowering = Lowering(subgraph, plan.ends)
+        lowering = Lowering(subgraph, plan)
         for op in subgraph.ops:
             lowering.add(op, plan.steps[op])
         subgraphs.append(lowering.finish())
-    metadata = {key: value for key, value in model.metadata.items() if key != _STALE_METADATA}
-    return replace(model, subgraphs=subgraphs, metadata=metadata, description="fewbits")
+    metadata = {key: value for key, value in model.metadata.items() if key != _RUNTIME_METADATA}
+    lowered = replace(model, subgraphs=subgraphs, metadata=metadata, description="fewbits")
+    if plan.backend.has_releases:
+        version = SOURCE_VERSIONS[oldest_runtime(lowered)[0]]
+        metadata[_RUNTIME_METADATA] = version.encode().ljust(_RUNTIME_BYTES, b"\0")
+    return lowered
 
 
 def _is_narrow(grid: Grid) -> bool:
@@ -52,14 +56,15 @@ def _is_narrow(grid: Grid) -> bool:
 class Lowering:
     """Lowers one subgraph, an op at a time. `ops` is what it has written so far."""
 
-    def __init__(self, subgraph: Subgraph, ends: dict[Tensor, Grid]) -> None:
+    def __init__(self, subgraph: Subgraph, plan: Plan) -> None:
         self.source = subgraph
-        self.ends = ends
+        self.backend = plan.backend
+        self.ends = plan.ends
         self.is_trained = any(op.trained_grid for op in subgraph.ops)
         self.ops: list[Op] = []
         self.native: dict[Tensor, Tensor] = {}
         self.forms: dict[tuple[Tensor, object], Tensor] = {}
-        self.inputs = [self._like(tensor, ends.get(tensor)) for tensor in subgraph.inputs]
+        self.inputs = [self._like(tensor, plan.ends.get(tensor)) for tensor in subgraph.inputs]
         self.native |= zip(subgraph.inputs, self.inputs, strict=True)
 
     def add(self, op: Op, step: Step) -> None:
@@ -76,8 +81,7 @@ class Lowering:
             for tensor, grid in zip(op.outputs, step.outputs, strict=True)
         ]
         lowered = replace(op, inputs=inputs, outputs=results, options=_options(op, step))
-        function = integer_kernel(op).tabulated if step.precision.is_integer else None
-        for written in as_table_of_codes(lowered, function) if function else for_xnnpack(lowered):
+        for written in self._spelled(lowered, step):
             self._append(written)
         for tensor, result, grid in zip(op.outputs, results, step.outputs, strict=True):
             self.native[tensor] = self._convert(result, grid)
@@ -112,12 +116,18 @@ class Lowering:
         forms = {form for (tensor, _), form in self.forms.items() if tensor in tensors}
         return forms | {self.native[tensor] for tensor in tensors if tensor in self.native}
 
+    def _spelled(self, op: Op, step: Step) -> list[Op]:
+        if step.precision.is_integer and (function := integer_kernel(op).tabulated):
+            return as_table_of_codes(op, function)
+        ops = [op] if self.backend.is_device else delegated(op, exact=self.is_trained)
+        return for_xnnpack(op) if ops == [op] or any(map(self.backend.refusal, ops)) else ops
+
     def _operand(self, op: Op, step: Step, index: int) -> Tensor | None:
         tensor, grid, precision = op.inputs[index], step.inputs[index], step.precision
         if tensor is None:
             return None
         if precision.weights == "float16" and tensor.is_constant and tensor.is_float:
-            return self._halved(tensor)
+            return self._halved(tensor) if _is_worth_halving(op, index) else self.form(tensor, None)
         operand = self.form(tensor, grid)
         # Blocks have no DEQUANTIZE, and a lookup would convert its whole table.
         if grid and precision.is_weight_only and not grid.block and not table_of(op):
@@ -138,11 +148,6 @@ class Lowering:
         return constant
 
     def _halved(self, tensor: Tensor) -> Tensor:
-        if (
-            tensor.size < _MIN_FLOAT16_SIZE
-            or np.abs(tensor.values).max() > np.finfo(np.float16).max
-        ):
-            return self.form(tensor, None)
         if (tensor, "float16") not in self.forms:
             halved = tensor.derived("float16", lambda values: values.astype(np.float16))
             half = Tensor(tensor.name, tensor.shape, "float16", halved.weight, form_of=tensor)
@@ -166,7 +171,7 @@ class Lowering:
             return self._conversion("DEQUANTIZE", tensor, None) if have else tensor
         if have and have.key == grid.key and grid.low <= have.low and have.high <= grid.high:
             return tensor
-        if have and {have.dtype, grid.dtype} == {"uint8", "int16"}:
+        if have and not self._converts(tensor, grid):
             return self._convert(self._convert(tensor, None), grid)
         if not _is_narrow(grid) or (have and _within(have, grid)):
             return self._rescale(tensor, grid)
@@ -177,6 +182,13 @@ class Lowering:
         tensor = self._clamp(tensor, *grid.range)
         tensor.grid = grid
         return tensor
+
+    def _converts(self, tensor: Tensor, grid: Grid) -> bool:
+        """Whether QUANTIZE goes straight from the tensor's type to the grid's."""
+        if {tensor.dtype, grid.dtype} == {"uint8", "int16"}:
+            return False
+        conversion = Op("QUANTIZE", [tensor], [self._like(tensor, grid)])
+        return not (self.backend.has_releases and self.backend.refusal(conversion))
 
     def _rescale(self, tensor: Tensor, grid: Grid) -> Tensor:
         """QUANTIZE rounds its factor to 1/256 or its result twice, which a trained grid shows."""
@@ -206,6 +218,17 @@ class Lowering:
         bound = Tensor.constant(f"{tensor.name}/bound", tensor.grid.zero + steps, tensor.dtype)
         bound.grid = tensor.grid
         return self._append(Op(kind, [tensor, bound], [replace(tensor)])).output
+
+
+def _is_worth_halving(op: Op, index: int) -> bool:
+    """A bias goes with its filter: XNNPACK in LiteRT 1.2 takes both for one type."""
+    filter = filter_of(op)
+    places = (
+        (filter.index, filter.bias) if filter and index in (filter.index, filter.bias) else (index,)
+    )
+    constants = [t for place in places if (t := op.optional_input(place)) and t.is_constant]
+    peak = max(max(t.values.max(initial=0), -t.values.min(initial=0)) for t in constants)
+    return constants[0].size >= _MIN_FLOAT16_SIZE and bool(peak <= np.finfo(np.float16).max)
 
 
 def _needs_no_bound(op: Op, grids: list[Grid | None]) -> Tensor | None:

@@ -51,7 +51,7 @@ def make_plan(
 ) -> Plan:
     moves = MovedGrids(recipe.strict_grids)
     filters = FilterGrids(recipe.weights, target, moves)
-    plan = Plan({})
+    plan = Plan({}, backend=target)
     precisions = dict(precisions)
     plan.findings += widen_mixed_outputs(model, precisions, ranges, recipe, target)
     entries = {entry.subgraph for entry in model.entries()}

@@ -5,7 +5,18 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from quant.api.errors import InputError
-from quant.api.recipe import INTEGER_SCHEMES, Io, IoType, Recipe, Scheme
+from quant.api.recipe import (
+    DEFAULT_RUNTIME,
+    INTEGER_SCHEMES,
+    RUNTIMES,
+    Io,
+    IoType,
+    Recipe,
+    Runtime,
+    Scheme,
+)
+from quant.backends.backend import Backend
+from quant.backends.litert.releases import oldest_runtime
 from quant.backends.registry import BACKENDS
 from quant.ir.graph import Model
 
@@ -15,7 +26,7 @@ def resolve(recipe: Recipe, model: Model, has_data: bool) -> Recipe:
     marked = [op.trained_grid.num_bits for op in model.ops() if op.trained_grid]
     scheme = recipe.scheme
     if scheme == "auto":
-        scheme = _automatic_scheme(recipe, model, has_data or bool(marked))
+        scheme = _automatic_scheme(recipe, model, has_data or bool(marked), target)
     for field, asked in [("scheme", scheme), *(("overrides", o.scheme) for o in recipe.overrides)]:
         if asked in INTEGER_SCHEMES and not has_data and not marked:
             raise InputError(
@@ -27,8 +38,7 @@ def resolve(recipe: Recipe, model: Model, has_data: bool) -> Recipe:
         if not target.runs_scheme(asked):
             raise InputError(
                 "data_required" if recipe.scheme == "auto" and not has_data else "bad_recipe",
-                f"{target.name} cannot run the scheme {asked}. "
-                "Give calibration data and use w8a8, w4a8 or w8a16.",
+                f"{target.name} cannot run the scheme {asked}. {_other_schemes(target)}",
                 field,
             )
     if recipe.goal and not has_data:
@@ -44,13 +54,39 @@ def resolve(recipe: Recipe, model: Model, has_data: bool) -> Recipe:
         return "float32" if target.default_io == "float32" else "int16" if wide else "int8"
 
     ends = Io(input=end(recipe.ends.input), output=end(recipe.ends.output))
-    return replace(recipe, scheme=scheme, io=ends.input if ends.input == ends.output else ends)
+    io = ends.input if ends.input == ends.output else ends
+    return replace(recipe, scheme=scheme, io=io, runtime=_runtime(recipe, model, target))
 
 
-def _automatic_scheme(recipe: Recipe, model: Model, has_ranges: bool) -> Scheme:
+def _other_schemes(target: Backend) -> str:
+    *some, last = (scheme for scheme in target.schemes if scheme != "float32")
+    data = "Use" if target.runs_scheme("dynamic") else "Give calibration data and use"
+    return f"{data} {', '.join(some)} or {last}."
+
+
+def _runtime(recipe: Recipe, model: Model, target: Backend) -> Runtime | None:
+    """None leaves it to the forms that the user's own fields, or trained grids, call for."""
+    if recipe.runtime and not target.has_releases:
+        message = f"Recipe field runtime: it names a release of LiteRT, and not of {target.name}."
+        raise InputError("bad_recipe", f"{message} Leave it out.", "runtime")
+    chosen = recipe.scheme != "auto" or recipe.overrides or recipe.weights.num_bits
+    trained = any(op.trained_grid for op in model.ops()) or any(t.trained for t in model.tensors())
+    if (
+        recipe.runtime
+        or chosen
+        or recipe.activations.num_bits
+        or trained
+        or not target.has_releases
+    ):
+        return recipe.runtime
+    return max(DEFAULT_RUNTIME, oldest_runtime(model)[0], key=RUNTIMES.index)
+
+
+def _automatic_scheme(recipe: Recipe, model: Model, has_ranges: bool, target: Backend) -> Scheme:
     if has_ranges:
         return "w8a16" if (recipe.activations.num_bits or 8) > 8 else "w8a8"
-    return "weight-only" if any(tensor.trained for tensor in model.tensors()) else "dynamic"
+    trained = any(tensor.trained for tensor in model.tensors())
+    return "weight-only" if trained and target.runs_scheme("weight-only") else "dynamic"
 
 
 def is_integer(model: Model) -> bool:

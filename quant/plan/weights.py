@@ -8,12 +8,11 @@ import numpy as np
 
 from quant.api.errors import InputError
 from quant.api.recipe import Weights
-from quant.backends.backend import Backend
+from quant.backends.backend import Backend, Form
 from quant.ir.graph import Op, Tensor
 from quant.ir.grid import STORAGE_BITS, Array, Grid, Range, along
 from quant.ir.moved_grids import MovedGrids
 from quant.ir.precision import Precision
-from quant.ops.convolution import is_grouped
 from quant.ops.definition import Filter
 from quant.ops.roles import filter_layout, weight_axis
 from quant.plan.trained import covering_grid
@@ -41,6 +40,12 @@ def constant_grid(tensor: Tensor, span: Range, dtype: str) -> Grid:
         if step and dtype == "int16" and max(-low, high) <= 32767:
             return Grid.full(dtype, step)
     return covering_grid(dtype, span)
+
+
+def _compute(op: Op, precision: Precision) -> str:
+    """A lookup reads its table's codes itself, where other weights are converted first."""
+    reads_codes = precision.is_weight_only and filter_layout(op) == "table"
+    return "dynamic" if reads_codes else precision.compute
 
 
 class FilterGrids:
@@ -78,15 +83,15 @@ class FilterGrids:
 
     def _per_axis(self, op: Op, precision: Precision, storage: str) -> bool:
         one_grid = filter_layout(op) == "table" and precision.is_integer  # with its result
-        return not one_grid and self.target.per_axis(op, precision.dtype, storage)
+        return not one_grid and self.target.per_axis(op, _compute(op, precision), storage)
 
     def storage(self, op: Op, filter: Filter, precision: Precision, low: int, high: int) -> str:
-        converted = precision.is_weight_only and filter.layout != "table"
-        widths = (2, 4, 8) if converted else filter.widths(precision.dtype)
+        compute = _compute(op, precision)
+        widths = (2, 4, 8) if compute == "float32" else filter.widths(precision.dtype)
         for storage in ("int2", "int4"):
             bits = STORAGE_BITS[storage]
             fits = -(2 ** (bits - 1)) <= low and high < 2 ** (bits - 1)
-            if fits and bits in widths and self.target.packs(op, precision.dtype, storage):
+            if fits and bits in widths and self.target.packs(op, compute, storage):
                 return storage
         return "int8"
 
@@ -94,7 +99,8 @@ class FilterGrids:
         block = self.weights.block_size
         matrix = filter_layout(op) in ("dense", "table") and len(op.input(1).shape) == 2
         whole = bool(block and op.input(1).shape[-1] % block == 0)
-        return whole and matrix and storage == "int4" and not precision.is_integer
+        runs = matrix and self.target.takes(op, Form("dynamic", storage, "block"))
+        return whole and runs and storage == "int4" and not precision.is_integer
 
     def _grid(
         self,
@@ -106,13 +112,8 @@ class FilterGrids:
         high: int,
         axis: int,
     ) -> Grid:
-        layout = filter_layout(op)
-        grouped = layout == "convolution" and is_grouped(op)
-        if precision.compute == "dynamic" and (layout == "depthwise" or grouped):
-            # Given a single scale, the first kernel returns garbage and the second refuses.
-            scale = np.broadcast_to(scale, op.input(1).shape[axis])
-        if storage == "int2" and layout == "dense":  # XNNPACK takes it only per axis
-            scale = np.broadcast_to(scale, op.input(1).shape[axis])
+        if not self.target.takes(op, Form(_compute(op, precision), storage)):
+            scale = np.broadcast_to(scale, op.input(1).shape[axis])  # it insists on one for each
         return replace(Grid.full(storage, scale, 0, axis), low=low, high=high)
 
     def _trained(self, op: Op, filter: Filter, precision: Precision, axis: int) -> Grid | None:

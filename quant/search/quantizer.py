@@ -16,7 +16,7 @@ from quant.analysis.store import StatisticsCache
 from quant.api.recipe import Recipe
 from quant.api.report import Finding
 from quant.backends.litert.runtime import LARGE_MODEL_BYTES, default_kernels
-from quant.backends.registry import BACKENDS
+from quant.backends.registry import backend_for
 from quant.data.workload import Calls
 from quant.evaluate.reading.task import Task
 from quant.ir.graph import LayerKey, Model, Op, Tensor
@@ -100,7 +100,7 @@ class Quantizer:
         cache: StatisticsCache | None = None,
     ) -> None:
         self.recipe = recipe
-        self.target = BACKENDS[recipe.target]
+        self.target = backend_for(recipe)
         self.fit = fit
         self.threads = threads
         self.stages = stages

@@ -16,7 +16,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from quant.api.errors import FewbitsError
 from quant.backends.litert.reader import subgraph_ends
-from quant.backends.litert.table import for_xnnpack
+from quant.backends.litert.spellings import for_xnnpack
 from quant.backends.litert.writer import serialize, write
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Array
@@ -143,12 +143,15 @@ class Runner:
         self.streaming = is_streaming(model)
         self.idle: list[Session] = []
 
+    def open(self) -> Session:
+        return Session(self.path, self.kernels, self.subgraph)
+
     @contextmanager
     def session(self) -> Iterator[Session]:
         try:
             session = self.idle.pop()
         except IndexError:
-            session = Session(self.path, self.kernels, self.subgraph)
+            session = self.open()
         yield session
         self.idle.append(session)
 

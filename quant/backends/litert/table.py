@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from itertools import takewhile
+from typing import get_args
 
-from quant.backends.backend import Backend, Kernel
+from quant.api.recipe import LayerScheme
+from quant.backends.backend import Backend, Kernel, Only, never, rows
 from quant.ir.graph import Op
-from quant.ops.chain import Chain
 from quant.ops.common import axes_of
+from quant.ops.convolution import is_grouped
 from quant.ops.definition import Filter, OpDef
 from quant.ops.registry import OPS
 from quant.ops.roles import has_role
@@ -16,8 +18,8 @@ _MAX_INT8_RUN = 8192  # adjacent values that XNNPACK's int8 reduction adds up ri
 
 
 def _weight_types(filter: Filter, activations: str) -> tuple[str, ...]:
-    if activations == "float32":  # any width can be converted on the way
-        return "float32", "int8*", "int4*", "int2*"
+    if activations == "float32":
+        return "float32", *(f"int{bits}*" for bits in filter.hybrid)
     # These two integer kernels read only the first scale.
     star = "" if filter.layout in ("batched", "table") else "*"
     computed = (activations,) if filter.layout == "batched" else ()
@@ -46,23 +48,26 @@ def _sums_a_long_run(op: Op) -> bool:
     return run > _MAX_INT8_RUN
 
 
-def for_xnnpack(op: Op) -> list[Op]:
-    """XNNPACK lacks a float RELU_0_TO_1, and leaving the delegate costs more than a second op."""
-    if op.kind != "RELU_0_TO_1" or not op.output.is_float:
-        return [op]
-    chain = Chain(op.output)
-    positive = chain.add("positive", "RELU", op.inputs, op.output.shape)
-    chain.add("capped", "MINIMUM", [positive, chain.constant("one", 1)], op.output.shape)
-    return chain.finish()
-
+_ONE_SCALE = "it needs a scale for each channel"
+# Given a single scale, these kernels return garbage or refuse.
+_LIMITS = (
+    ("DEPTHWISE_CONV_2D", Only(never(_ONE_SCALE), compute="dynamic", scales="tensor")),
+    (
+        "CONV_2D",
+        Only(lambda op: _ONE_SCALE if is_grouped(op) else None, "dynamic", scales="tensor"),
+    ),
+    ("FULLY_CONNECTED", Only(never(_ONE_SCALE), weights="int2", scales="tensor")),
+)
 
 LITERT = Backend(
     name="litert",
-    kernels={kind: _kernel(row) for kind, row in OPS.items()},
+    kernels={kind: _kernel(row) for kind, row in OPS.items()} | rows("QUANTIZE DEQUANTIZE", ""),
     unlisted=Kernel((), lacks=("int8", "int16")),
     is_device=False,
+    schemes=get_args(LayerScheme),
+    has_releases=True,
     default_io="float32",
     wide_scheme="dynamic",
     looks_up_codes=True,
     needs_int16=_sums_a_long_run,
-)
+).limited(_LIMITS)

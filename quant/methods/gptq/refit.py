@@ -56,7 +56,7 @@ class Refit:
         floats = Stream(subgraph.inputs, batch, self.model.subgraphs, self.threads)
         targets = ahead(_float_inputs(floats, subgraph.ops, layers, last_use), self.threads)
 
-        lowering, installer = Lowering(subgraph, self.plan.ends), Installer(fits)
+        lowering, installer = Lowering(subgraph, self.plan), Installer(fits)
         stored = [list(map(to_stored, sample, lowering.inputs)) for sample in batch]
         stream = Stream(lowering.inputs, stored, self.model.subgraphs, self.threads)
         del batch, stored

@@ -92,11 +92,16 @@ def _with_channel_scales(op: Op, context: Context) -> list[Op] | None:
     trained = op.input(1).trained
     bits = trained.node.num_bits if trained else precision.weight_bits
     wanted = trained.scale.size > 1 if trained else context.recipe.weights.per_axis
-    form = precision.dtype, "int4" if bits <= 4 else "int8"
-    if not (wanted and precision.is_integer) or backend.per_axis(op, *form):
+    if not wanted or precision.weights != "integer":
         return None
-    ops = context.spell(as_pointwise_convolution, op) or []
-    return ops if any(filter_of(new) and backend.per_axis(new, *form) for new in ops) else None
+    # Bits that neither kernel packs are stored as int8.
+    for storage in ("int4", "int8")[bits > 4 :]:
+        if backend.per_axis(op, precision.compute, storage):
+            return None
+        ops = context.spell(as_pointwise_convolution, op) or []
+        if any(filter_of(new) and backend.per_axis(new, precision.compute, storage) for new in ops):
+            return ops
+    return None
 
 
 def size_detections(subgraph: Subgraph) -> None:

@@ -51,7 +51,10 @@ def test_a_job_keeps_order_names_signatures_metadata_and_attachments(tmp_path):
     assert [tensor.name for tensor in result.model.subgraphs[0].inputs] == ["b:0", "ä"]
     assert [tensor.name for tensor in result.model.subgraphs[0].outputs] == ["second", "first"]
     assert result.model.signatures == model.signatures
-    assert result.model.metadata == {"TFLITE_METADATA": b"\1\2\3"}
+    assert result.model.metadata == {
+        "TFLITE_METADATA": b"\1\2\3",
+        "min_runtime_version": b"2.14.0".ljust(16, b"\0"),
+    }
     assert zipfile.ZipFile(io.BytesIO(result.content)).read("labels.txt") == b"cat\ndog\n"
     assert result.sqnr_db() > 30
 

@@ -15,7 +15,7 @@ LOOKUPS = ("GATHER_ND", "EMBEDDING_LOOKUP")
 TOO_LARGE = ("ARG_MAX deep", "TRANSPOSE long", "SUM long")
 # Parts of the names of the cases that have no form on a device.
 MISFITS = {
-    "tflite-micro": (),
+    "tflite-micro": ("MUL rank 7",),
     "ethos-u55": (*ON_NO_NPU, *MASKS, *LOOKUPS, *TOO_LARGE),
     "ethos-u85": ON_NO_NPU,
 }

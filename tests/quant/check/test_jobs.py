@@ -163,7 +163,7 @@ def test_a_failing_tool_costs_the_verdict_and_not_the_job(
 ):
     monkeypatch.setattr(isolate, "BASE_SECONDS", 0.1)
     monkeypatch.setattr(vela, "_compile", fault)
-    monkeypatch.setattr(micro_run, "_on_micro", fault)
+    monkeypatch.setattr(micro_run, "on_micro", fault)
     report = convert(tmp_path, build("FULLY_CONNECTED"), target=target).report
     assert (report.verdict, report.target.accepted) == ("goal_missed", False)
     assert told in report.findings[0].message
@@ -172,14 +172,14 @@ def test_a_failing_tool_costs_the_verdict_and_not_the_job(
 @pytest.mark.usefixtures("tool")
 @pytest.mark.parametrize("target", ["tflite-micro"])
 def test_a_result_that_micro_miscomputes_is_refused(tmp_path, target, monkeypatch):
-    honest = micro_run._on_micro
+    honest = micro_run.on_micro
 
     def with_wrong_logits(content, model, samples):
         wrong = [tensor.name == "logits" for tensor in model.subgraphs[0].outputs]
         results = honest(content, model, samples)
         return [[v // 2 if bad else v for v, bad in zip(r, wrong, strict=True)] for r in results]
 
-    monkeypatch.setattr(micro_run, "_on_micro", with_wrong_logits)
+    monkeypatch.setattr(micro_run, "on_micro", with_wrong_logits)
     with pytest.raises(InputError, match=r"FULLY_CONNECTED at logits: Micro's result is \d+ steps"):
         convert(tmp_path, small_classifier(), target=target)
 

@@ -8,6 +8,7 @@ import pytest
 from quant.backends.litert import writer
 from quant.backends.litert.runtime import to_stored
 from quant.backends.litert.writer import serialize
+from quant.backends.micro import REFERENCE_KERNELS
 from quant.backends.registry import BACKENDS
 from quant.check import micro_run, vela
 from quant.check.devices import judge_unseen, table_refusals
@@ -18,6 +19,8 @@ from quant.system import isolate
 from testkit.builder import Builder
 from testkit.device_zoo import CASES, build, retyped, samples
 
+# Micro's wheel has only the reference kernels. benchmarks.forms holds the table to CMSIS-NN.
+TABLES = BACKENDS | {"tflite-micro": REFERENCE_KERNELS}
 DEVICES = ["tflite-micro", "ethos-u55", "ethos-u85"]
 PLAIN = [name for name in CASES if " " not in name]
 
@@ -41,7 +44,7 @@ def disagreements(path, names, dtype, target):
     def model(*names):
         return retyped(build(*names), dtype)
 
-    refused = [name for name in names if table_refusals(model(name), BACKENDS[target])]
+    refused = [name for name in names if table_refusals(model(name), TABLES[target])]
     wrong = [f"runs {name}" for name in refused if tool_takes(path, model(name), target)]
     taken = [name for name in names if name not in refused]
     for start in range(0, len(taken), 40):
@@ -75,7 +78,7 @@ def test_weight_types_and_scales(tmp_path, target):
             weights.dtype, weights.grid = storage, Grid.full(storage, scales, 0, axis)
             weights.values[:] //= 16
             op.operands[-1].grid = Grid.full("int32", scales / 32)
-            fits = not table_refusals(model, BACKENDS[target])
+            fits = not table_refusals(model, TABLES[target])
             if fits != tool_takes(tmp_path / "m", model, target):
                 wrong.append((name, storage, per_axis))
     assert not wrong
