@@ -18,7 +18,7 @@ from quant.analysis.statistics import shown_histograms
 from quant.analysis.store import StatisticsCache
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
-from quant.api.report import Finding, Report, Size, TargetFit
+from quant.api.report import Finding, Picture, Report, Size, TargetFit
 from quant.api.requests import Progress, Quantize
 from quant.backends.litert.runtime import RunError
 from quant.check.shipping import check_for_target, min_runtime
@@ -118,11 +118,26 @@ class _Job:
                     )
                     findings += noted
                     shutil.copyfile(chosen.path, output)
+                pictures = self._pictures(reference, chosen, measured)
         if chosen.trial:
             chosen.trial.chosen = True
         with stages("report"):
             findings += self.findings + self.source.findings + workload.findings
-            return self._report(attempts, chosen, measured, findings, fit)
+            report = self._report(attempts, chosen, measured, findings, fit)
+            return replace(report, pictures=pictures)
+
+    def _pictures(
+        self, reference: Reference, chosen: Attempt, measured: Measurement
+    ) -> list[Picture]:
+        request = self.request
+        if not (request.pictures and (request.data or request.eval_data)):
+            return []
+        from quant.evaluate.pictures import worst_pictures  # It loads Pillow.
+
+        with self.stages("report"):
+            return worst_pictures(
+                reference, chosen.path, chosen.quantized, measured, request.recipe
+            )
 
     def _quantizer(self, recipe: Recipe, workload: Workload, reference: Reference) -> Quantizer:
         request, cache = self.request, None
