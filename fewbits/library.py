@@ -91,6 +91,7 @@ def compare(
     *,
     recipe: RecipeLike = None,
     progress: Progress | None = None,
+    metric: Metric | None = None,
     **fields: Unpack[RecipeKeywords],
 ) -> Comparison:
     """Run any tool's quantized file beside its source. The recipe says how to read the data."""
@@ -103,7 +104,7 @@ def compare(
             quantized=str(stage.model(quantized)),
             data=str(samples),
         )
-        return run(request, child=child, progress=progress)
+        return run(request, child=child, progress=progress, metric=_scorer(metric))
 
 
 def _scorer(metric: Metric | None) -> Callable[[Path], float] | None:

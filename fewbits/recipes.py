@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict
 
 import msgspec
 
@@ -47,6 +47,8 @@ class RecipeKeywords(TypedDict, total=False):
     split_outputs: bool
     preprocess: Mapping[str, Any]
     input_shapes: Mapping[str, Sequence[int]]
+    input_grids: Mapping[str, Mapping[str, float]]
+    layout: Literal["source", "channels-last"]
     signature: str
     inputs: Sequence[str]
     outputs: Sequence[str]

@@ -14,6 +14,7 @@ from quant.api.recipe import Recipe
 from quant.api.report import Comparison, Finding, ModelSummary, Size, TargetFit
 from quant.api.requests import Compare, InspectModel, Progress
 from quant.backends.backend import Backend
+from quant.backends.litert.custom_ops import does_not_run, missing_kernels
 from quant.backends.litert.reader import read_file
 from quant.backends.litert.runtime import RunError
 from quant.backends.registry import BACKENDS
@@ -25,6 +26,7 @@ from quant.evaluate.diagnosis.blame import Blame
 from quant.evaluate.diagnosis.causes import floors, mask_constants
 from quant.evaluate.diagnosis.foreign import as_planned, saturated_biases
 from quant.evaluate.measure import Measurement
+from quant.evaluate.own_metric import OwnMetric, own_scores
 from quant.evaluate.reference import Reference
 from quant.evaluate.survey import survey
 from quant.evaluate.verdict import comparison, ports
@@ -114,7 +116,7 @@ def _target_fit(
     file: Path | None, model: Model, target: Backend
 ) -> tuple[TargetFit, list[Finding]]:
     if not target.is_device:
-        refusals = violations(model)
+        refusals = violations(model) + (missing_kernels(file, model) if file else [])
         return TargetFit(target=target.name, accepted=not refusals, refusals=refusals), []
     from quant.check.devices import judge_unseen
 
@@ -139,7 +141,7 @@ def _broken_contract(model: Model) -> list[Finding]:
     ]
 
 
-def compare(request: Compare, progress: Progress) -> Comparison:
+def compare(request: Compare, progress: Progress, metric: OwnMetric | None = None) -> Comparison:
     stages, path = Stages(progress), Path(request.quantized)
     with stages("load"):
         if identify(path) != "tflite":
@@ -159,12 +161,12 @@ def compare(request: Compare, progress: Progress) -> Comparison:
         try:
             measurement = reference.measure(path, quantized, workload.check)
         except RunError as error:
-            raise InputError(
-                "model_does_not_run", f"LiteRT cannot run the quantized model: {error}"
-            ) from None
+            raise does_not_run(error, "quantized") from None
     size = Size(source_bytes=source.tflite_bytes, bytes=path.stat().st_size)
     with stages("report"):
-        return _diagnosed(quantized, measurement, reference, workload, size)
+        compared = _diagnosed(quantized, measurement, reference, workload, size)
+        compared.metric = own_scores(metric, source.model, path)
+    return compared
 
 
 def _diagnosed(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import platform
 import shutil
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +28,7 @@ from quant.evaluate.diagnosis.causes import equalized_channels, floors, mask_con
 from quant.evaluate.diagnosis.drift import drift
 from quant.evaluate.diagnosis.remedies import Remedies
 from quant.evaluate.measure import Measurement
+from quant.evaluate.own_metric import OwnMetric, own_scores
 from quant.evaluate.reference import Reference, source_does_not_run
 from quant.evaluate.survey import survey
 from quant.evaluate.tensor_rows import Seen, fake_quant_rows, tensor_rows
@@ -50,9 +50,7 @@ from quant.system.stages import Stages
 HELD_SHARE = 0.1
 
 
-def quantize(
-    request: Quantize, progress: Progress, metric: Callable[[Path], float] | None = None
-) -> Report:
+def quantize(request: Quantize, progress: Progress, metric: OwnMetric | None = None) -> Report:
     stages = Stages(progress)
     threads = request.threads or available_cores()
     cache_dir = Path(request.cache_dir) if request.cache_dir else None
@@ -81,6 +79,8 @@ def quantize(
         if _falls_short(report, safer):
             job.findings.append(_went_on(report, safer))
             report = job.run(safer)
+    with stages("report"):
+        report.metric = own_scores(metric, source.model, Path(request.output))
     report.stage_seconds = {stage: round(seconds, 4) for stage, seconds in stages.seconds.items()}
     return report
 
@@ -93,7 +93,7 @@ class _Job:
     findings: list[Finding]
     threads: int
     stages: Stages
-    metric: Callable[[Path], float] | None
+    metric: OwnMetric | None
 
     def run(self, recipe: Recipe) -> Report:
         request, stages, output = self.request, self.stages, Path(self.request.output)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,8 +24,10 @@ WORD_FLAGS = {
     "scheme": "auto, w8a8, w8a16, w4a8, dynamic, weight-only, float16",
     "effort": "fast, balanced, max",
     "target": TARGETS,
-    "runtime": "the oldest that must run the file: 2.14, 2.16, litert-1.2, litert-2.1, ...",
+    "runtime": "the oldest that must run the file: "
+    "2.14, 2.16, litert-1.2, litert-1.4, litert-2.1, litert-2.2, litert-2.3, litert-2.4",
     "io": "auto, float32, int8, uint8, int16",
+    "layout": "source, channels-last",
 }
 KINDS = "classes, tokens, scores, detections, mask, embedding, values, state, ignore"
 GOALS = ("min_sqnr_db", "min_agreement", "max_accuracy_drop", "max_bytes")
@@ -44,6 +47,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag("--recipe", metavar="FILE.json", help="a recipe file, or - for standard input")
     for name, words in WORD_FLAGS.items():
         flag(f"--{name}", metavar=name[0].upper(), help=words)
+    flag(
+        "--input-grid",
+        action="append",
+        default=[],
+        type=_input_grid,
+        metavar="NAME=SCALE,ZERO",
+        help="pin an integer input's scale and zero point; may be repeated",
+    )
     flag("--weight-bits", type=int, metavar="N", help="2 to 8")
     flag("--block-size", type=int, metavar="N", help="weights to a scale, a multiple of 32")
     flag("--activation-bits", type=int, metavar="N", help="2 to 16")
@@ -68,6 +79,15 @@ def _named(text: str) -> tuple[str, str]:
     if not name:
         raise argparse.ArgumentTypeError(f"{text!r} needs a name, then = and its value")
     return name, value
+
+
+def _input_grid(text: str) -> tuple[str, dict[str, float]]:
+    name, _, numbers = text.rpartition("=")
+    scale, _, zero_point = numbers.partition(",")
+    try:
+        return name, {"scale": float(Fraction(scale)), "zero_point": int(zero_point or 0)}
+    except (ValueError, ArithmeticError):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like x=1/255,-128") from None
 
 
 def run(args: argparse.Namespace) -> int:
@@ -127,6 +147,7 @@ def _checked_recipe(args: argparse.Namespace) -> dict[str, Any]:
         },
         "activations": {"num_bits": args.activation_bits},
         "judge": dict(args.judge),
+        "input_grids": dict(args.input_grid),
         "goal": {name: flags[name] for name in GOALS},
     }
     for section, values in sections.items():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,13 +27,9 @@ class Argument(NamedTuple):
     by_keyword: bool
 
 
-@dataclass
-class Example:
-    """One input. `open_axes` are those whose size differs between samples."""
-
+class Example(NamedTuple):
     argument: Argument
     values: Array
-    open_axes: list[int]
 
 
 def candidates(
@@ -47,7 +42,7 @@ def candidates(
     rows = {}
     for argument, arrays in feeds.items():
         if dataset and arrays and arrays[0].is_numeric and prod(arrays[0].shape):
-            rows[argument] = _first_row(arrays, dataset.scratch)
+            rows[argument] = _first_row(argument.name, arrays, dataset.scratch)
         elif argument.name not in shapes:
             raise _no_shape(argument.name)
     in_batches &= any(array.is_iterated for array in stored)
@@ -56,14 +51,11 @@ def candidates(
         for whole, missing in ((None, np.float32), (np.float32, np.float32), (None, np.int64)):
             examples = []
             for argument in feeds:
-                row, varying = rows.get(argument, (np.ones(1, missing), []))
-                values = reading(row).astype(
-                    np.float32 if row.dtype.kind == "f" else whole or row.dtype
-                )
-                axes = [values.ndim + axis for axis in varying if values.ndim + axis > 0]
-                if argument.name in shapes:
-                    values, axes = np.resize(values, shapes[argument.name]), []
-                examples.append(Example(argument, values, axes))
+                row = rows.get(argument, np.ones(1, missing))
+                dtype = np.float32 if row.dtype.kind == "f" else whole or row.dtype
+                values = reading(row).astype(dtype)
+                shape = shapes.get(argument.name, values.shape)
+                examples.append(Example(argument, np.resize(values, shape)))
             yield examples
 
 
@@ -75,14 +67,19 @@ def _first_of_batch(row: Array) -> Array:
     return row[:1] if row.ndim > 1 else row[None]
 
 
-def _first_row(arrays: list[StoredArray], scratch: Scratch) -> tuple[Array, list[int]]:
-    """With the axes, counted from the end, whose size differs between arrays."""
+def _first_row(name: str, arrays: list[StoredArray], scratch: Scratch) -> Array:
     is_file_per_sample = len(arrays) > 1 and arrays[0].member is None
-    shapes = [array.shape[not is_file_per_sample :] for array in arrays]
-    sides = zip(*(shape[::-1] for shape in shapes), strict=False)
-    varying = [-place for place, sizes in enumerate(sides, 1) if len(set(sizes)) > 1]
+    first, *others = (array.shape[not is_file_per_sample :] for array in arrays)
+    if odd := [shape for shape in others if shape[1:] != first[1:]]:  # a batch may be shorter
+        raise InputError(
+            "shape_mismatch",
+            f"The data for {name!r} comes in several sizes, such as {list(first)} and "
+            f"{list(odd[0])}, and the file will have one. Pad or resize it to that size, as a "
+            'tokenizer does with padding="max_length".',
+            "data",
+        )
     arrays[0].prepare(scratch)
-    return arrays[0].read(0, shapes[0]), varying
+    return arrays[0].read(0, first)
 
 
 def _arguments(module: Any, keys: list[str]) -> list[Argument]:

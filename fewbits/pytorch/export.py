@@ -112,17 +112,12 @@ def _write(flat: Flat, examples: list[Example], outputs: list[str], path: Path) 
         "output_names": [f"{n}_out" if n in inputs else n for n in outputs],
     }
     if _needs_torchscript(flat.model):
-        axes = {example.argument.name: example.open_axes for example in examples}
-        torch.onnx.export(
-            flat.model, _tensors(examples), path, dynamo=False, dynamic_axes=axes, **names
-        )
+        torch.onnx.export(flat.model, _tensors(examples), path, dynamo=False, **names)
         return
-    sizes = tuple(dict.fromkeys(e.open_axes, torch.export.Dim.DYNAMIC) for e in examples)
     program = torch.onnx.export(
         flat,
         _tensors(examples),
         dynamo=True,
-        dynamic_shapes=(sizes,) if any(sizes) else None,
         opset_version=grids.OPSET,
         custom_translation_table=grids.translations(),
         **names,

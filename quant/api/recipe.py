@@ -44,6 +44,7 @@ Kind = Literal[
 Method = Literal[
     "auto", "min-max", "average-min-max", "percentile", "mse", "mse-max-frequency", "mse-symmetric"
 ]
+_ZERO_POINTS = {"int8": (-128, 127), "uint8": (0, 255), "int16": (0, 0)}
 
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -72,6 +73,13 @@ class Io(Section, frozen=True):
 
     input: IoType = "auto"
     output: IoType = "auto"
+
+
+class InputGrid(Section, frozen=True):
+    """What an integer input's codes stand for: scale * (code - zero_point)."""
+
+    scale: Annotated[float, Meta(ge=1e-30, le=1e30)]
+    zero_point: int = 0
 
 
 class Override(Section, frozen=True, omit_defaults=True):
@@ -144,6 +152,7 @@ class Recipe(Section, frozen=True):
     split_outputs: bool = False
     preprocess: Preprocess | None = None
     input_shapes: dict[str, tuple[Annotated[int, Meta(gt=0, lt=1 << 31)], ...]] = {}
+    input_grids: dict[str, InputGrid] = {}
     signature: str | None = None
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
@@ -194,6 +203,12 @@ def _contradictions(recipe: Recipe) -> Iterator[tuple[str, str]]:
                 f"overrides[{index}].match",
                 f"not a regular expression in RE2's syntax ({error}).",
             )
+    for name, grid in recipe.input_grids.items():
+        if (allowed := _ZERO_POINTS.get(recipe.ends.input)) is None:
+            yield "input_grids", "only integers have a scale. Set io to int8, uint8 or int16."
+        elif not allowed[0] <= grid.zero_point <= allowed[1]:
+            limits = f"from {allowed[0]} to {allowed[1]} for {recipe.ends.input}"
+            yield "input_grids", f"the zero point of {name!r} must be {limits}."
     if recipe.goal == Goal():
         yield "goal", "give min_sqnr_db, min_agreement, max_accuracy_drop or max_bytes."
     if recipe.preprocess:

@@ -12,6 +12,7 @@ import numpy as np
 
 from quant.analysis.sensitivity import Directions
 from quant.api.errors import InputError
+from quant.backends.litert.custom_ops import does_not_run
 from quant.backends.litert.runtime import (
     RunError,
     Runner,
@@ -241,11 +242,7 @@ def run_source(runner: Runner, inputs: list[Array]) -> list[Array]:
 
 
 def source_does_not_run(error: RunError) -> InputError:
-    return InputError(
-        "model_does_not_run",
-        f"LiteRT cannot run the float model on these samples: {error} "
-        "Check that the data suits the model, and that it has only ops that LiteRT knows.",
-    )
+    return does_not_run(error, "float")
 
 
 def _pairing(ours: Entry, theirs: Entry) -> tuple[list[int], list[int]]:

@@ -38,12 +38,14 @@ class ActivationGrids:
         moves: MovedGrids,
         narrow: bool,
         on_device: bool,
+        pinned: Mapping[Tensor, Grid],
     ) -> None:
         self.on_device = on_device
         self.ranges = ranges
         self.narrow = narrow
         self.groups = Groups()
-        self.fixed: dict[TypedTensor, Grid] = {}  # by the root of a group, like the next two
+        # By the root of a group, like the next two.
+        self.fixed = {(tensor, grid.dtype): grid for tensor, grid in pinned.items()}
         self.chosen: dict[TypedTensor, Grid | None] = {}
         self.members: defaultdict[TypedTensor, list[Tensor]] = defaultdict(list)
         self.bits: dict[TypedTensor, int] = {}

@@ -29,6 +29,7 @@ from quant.plan.activations import ActivationGrids
 from quant.plan.boundaries import carry_integers, links_of, with_linked_spans
 from quant.plan.exact import exact_tensors
 from quant.plan.outputs import widen_mixed_outputs
+from quant.plan.pins import pinned_grids
 from quant.plan.precision import in_float
 from quant.plan.refine import refine
 from quant.plan.trained import unclipped
@@ -55,10 +56,10 @@ def make_plan(
     precisions = dict(precisions)
     plan.findings += widen_mixed_outputs(model, precisions, ranges, recipe, target)
     entries = {entry.subgraph for entry in model.entries()}
-    links = links_of(model)
+    links, pinned = links_of(model), pinned_grids(model, recipe)
     ranges = with_linked_spans(ranges, links)
     for subgraph in model.subgraphs:
-        planner = _Planner(subgraph, precisions, ranges, recipe, filters)
+        planner = _Planner(subgraph, precisions, ranges, recipe, filters, pinned)
         plan.steps |= planner.settle()
         if subgraph in entries:
             plan.ends |= planner.ends()
@@ -77,12 +78,14 @@ class _Planner:
         ranges: Ranges,
         recipe: Recipe,
         filters: FilterGrids,
+        pinned: Mapping[Tensor, Grid],
     ) -> None:
         self.subgraph = subgraph
         self.precisions = precisions
         self.ranges = ranges
         self.recipe = recipe
         self.filters = filters
+        self.pinned = pinned
         self.filter_grids: dict[tuple[Op, Precision], Grid] = {}
         self.coarsened = False
 
@@ -92,7 +95,13 @@ class _Planner:
             narrow = self.recipe.activations.narrow_range
             on_device = self.filters.target.is_device
             self.grids = ActivationGrids(
-                self.subgraph, self.precisions, self.ranges, self.filters.moves, narrow, on_device
+                self.subgraph,
+                self.precisions,
+                self.ranges,
+                self.filters.moves,
+                narrow,
+                on_device,
+                self.pinned,
             )
             steps = self._steps()
             for _ in self.subgraph.ops:  # a coarser grid changes the ops that share it

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 
 import numpy as np
 
 from quant.api.errors import InputError
 from quant.api.recipe import Goal
 from quant.api.report import Finding
-from quant.backends.litert.runtime import runnable_model, scratch_file
 from quant.evaluate.measure import MAX_LOSS, Measurement, decibels
 from quant.evaluate.metrics.values import VALUES_COST
+from quant.evaluate.own_metric import OwnMetric, float_score
 from quant.search.attempts import Attempt, Attempts
 
 _GOAL_SAMPLES = 512
@@ -24,7 +23,7 @@ _SCORED_DB = 4.0  # a drop on a few samples says little of how far off a file is
 class Goals:
     """`metric` is the caller's own score of a file. It is slow, so each file is scored once."""
 
-    def __init__(self, goal: Goal, attempts: Attempts, metric: Callable[[Path], float] | None):
+    def __init__(self, goal: Goal, attempts: Attempts, metric: OwnMetric | None):
         self.goal = goal
         self.attempts = attempts
         self.metric = metric
@@ -89,8 +88,7 @@ class Goals:
     def _drop(self, attempt: Attempt, measurements: list[Measurement]) -> float:
         if self.metric:
             if self.source_score is None:
-                with scratch_file(runnable_model(self.attempts.reference.model)) as path:
-                    self.source_score = self.metric(path)
+                self.source_score = float_score(self.metric, self.attempts.reference.model)
             if attempt.score is None:
                 attempt.score = self.metric(attempt.path)
             return self.source_score - attempt.score

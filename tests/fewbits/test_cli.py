@@ -29,10 +29,15 @@ def test_quantize_writes_each_output_and_flags_override_the_file(command):
     fields = {"io": "uint8", "weights": {"num_bits": 7, "per_axis": True}}
     Path("recipe.json").write_text(json.dumps(fields))
     outputs = "-o out.tflite --report r.json --report r.HTML --c-array out.cc"
-    status, out, err = command(f"{QUANTIZE} --recipe recipe.json --io int8 --no-per-axis {outputs}")
+    status, out, err = command(
+        f"{QUANTIZE} --recipe recipe.json --io int8 --no-per-axis {outputs}",
+        "--input-grid",
+        "x=1/32,-3",
+    )
 
     assert status == 0
     assert Interpreter("out.tflite").get_input_details()[0]["dtype"] == np.int8
+    assert Interpreter("out.tflite").get_input_details()[0]["quantization"] == (1 / 32, -3)
     report = json.loads(Path("r.json").read_text())
     assert report["recipe"]["weights"]["num_bits"] == 7
     assert report["recipe"]["weights"]["per_axis"] is False
@@ -203,8 +208,8 @@ def test_help_imports_no_third_party_package():
 
 
 def test_help_lists_the_words_that_a_recipe_takes():
-    kinds = [recipe.Scheme, recipe.Effort, recipe.TargetName, recipe.IoType]
-    assert list(WORD_FLAGS.values()) == [", ".join(get_args(kind)) for kind in kinds]
+    for field, words in WORD_FLAGS.items():
+        assert words.rpartition(": ")[2].split(", ") == recipe._words_at(field, values=True)
     assert KINDS.split(", ") == list(get_args(recipe.Kind))
     assert set(GOALS) == set(recipe.Goal.__struct_fields__)
 

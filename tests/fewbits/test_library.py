@@ -85,6 +85,9 @@ def test_the_callers_metric_steers_the_goal_with_real_values(case):
     )
     assert len(loose.model) < len(tight.model) and tight.report.verdict == "ok"
     assert tight.model in seen
+    assert tight.report.metric.quantized == closeness(fewbits.Runnable(tight.model))
+    scores = fewbits.compare(case[0], loose.model, samples, metric=closeness).metric
+    assert (scores.source, scores.quantized) == (0, closeness(fewbits.Runnable(loose.model)))
     assert -0.003 <= closeness(fewbits.Runnable(tight.model)) < 0
 
 

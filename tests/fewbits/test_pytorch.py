@@ -104,9 +104,9 @@ def test_the_data_gives_the_arguments(model, samples, expected, monkeypatch):
         exported(model, samples)
 
 
-def test_a_length_that_varies_stays_open_and_outputs_keep_their_keys():
+def test_outputs_keep_their_keys_and_the_callers_code_stays_out():
     model = Encoder()
-    content = exported(model, [{"ids": IDS[:4]}, {"ids": IDS[:2, :5]}])
+    content = exported(model, [{"ids": IDS[:4, :3]}, {"ids": IDS[:2, :3]}])
     [pooled] = onnxruntime.InferenceSession(content).run(["pooled"], {"ids": IDS[:1, :3].numpy()})
     np.testing.assert_allclose(pooled, model(IDS[:1, :3])["pooled"].detach(), atol=1e-6)
     assert b"self.table" not in content and __file__.encode() not in content
@@ -117,6 +117,7 @@ def test_a_length_that_varies_stays_open_and_outputs_keep_their_keys():
     [
         (classifier(), None, 'input_shapes={"input"'),
         (classifier(), X.permute(0, 2, 3, 1), r"float32\[1, 8, 8, 3\].*channels first"),
+        (Encoder(), [IDS, IDS[:, :5]], r"several sizes.*padding"),
         (trained(8), X, "has seen no data"),
     ],
 )
