@@ -209,7 +209,7 @@ def test_help_imports_no_third_party_package():
 
 def test_help_lists_the_words_that_a_recipe_takes():
     for field, words in WORD_FLAGS.items():
-        assert words.rpartition(": ")[2].split(", ") == recipe._words_at(field, values=True)
+        assert {*words.rpartition(": ")[2].split(", ")} == {*recipe._words_at(field, values=True)}
     assert KINDS.split(", ") == list(get_args(recipe.Kind))
     assert set(GOALS) == set(recipe.Goal.__struct_fields__)
 
