@@ -2,9 +2,11 @@
 
 import json
 import re
+from typing import get_args
 
 from playwright.sync_api import expect
 
+from quant.api import recipe
 from tests.dashboard.actions import (
     button,
     copied_request,
@@ -146,3 +148,27 @@ def test_arrow_keys_only_move_in_the_list_of_uploads(page, project, files):
     expect(group(page, "Model")).to_contain_text("reading it")
     assert copied_request(page)["model_name"] == "older.tflite"
     expect(button(page, "Remove Model")).to_be_focused()
+
+
+def test_the_lists_offer_what_the_recipe_takes(page, project):
+    page.goto(f"{project.address}/new")
+    page.get_by_text("Advanced").click()
+    page.get_by_label("Other fields").fill('{"judge": {"a.b": "mask"}}')
+    for label, known in {
+        "Scheme": get_args(recipe.Scheme),
+        "Target": get_args(recipe.TargetName),
+        "Oldest runtime": (None, *recipe.RUNTIMES),
+        "Input and output type": get_args(recipe.IoType),
+        "a.b": (None, *get_args(recipe.Kind)),
+    }.items():
+        options = page.get_by_role("combobox", name=label).locator("option")
+        offered = options.evaluate_all("(all) => all.map((option) => option.value)")
+        assert sorted(value.strip('"') for value in offered[1:]) == sorted(known[1:])
+
+    page.get_by_role("combobox", name="a.b").select_option("detections")
+    page.get_by_label("Layout of images").select_option(index=1)
+    page.get_by_label("Split outputs").check()
+    page.get_by_label("Maximum accuracy drop").fill("0.01")
+    asked = recipe.parse_recipe(copied_request(page)["recipe"])
+    assert (asked.judge, asked.layout) == ({"a.b": "detections"}, "channels-last")
+    assert (asked.split_outputs, asked.goal.max_accuracy_drop) == (True, 0.01)

@@ -185,3 +185,20 @@ def test_a_failure_names_the_data_at_fault(page, service, tmp_path):
     expect(page.get_by_text("The job failed on its evaluation data, odd.npy")).to_be_visible()
     link(page, "Change and run again").click()
     expect(group(page, "Evaluation data")).to_contain_text(job["error"]["message"])
+
+
+def test_pictures_leave_the_project_only_on_request(page, service, tmp_path):
+    net = Builder()
+    mask = net.op("LOGISTIC", [net.conv(net.input([1, 16, 16, 3]), 1)])
+    with Caller(service.url) as api:
+        job = api.finish(api.upload_case(*write_case(tmp_path, net.model(mask), samples=12)))
+        plain = [api.get(f"/v1/jobs/{job['id']}/{name}").text for name in ("report", "report.html")]
+    page.goto(f"{service.url}/#/jobs/{job['id']}")
+    picture = page.locator(".pictures img").first
+    assert picture.evaluate("(image) => image.decode().then(() => image.naturalWidth)") > 0
+    encoded = picture.get_attribute("src").partition(",")[2]
+    assert not any(encoded in text for text in plain)
+    page.get_by_text("More", exact=True).click()
+    saved = download(page, "The same, with pictures of your data").rename(tmp_path / "report.html")
+    page.goto(saved.as_uri())
+    assert picture.evaluate("(image) => image.decode().then(() => image.src)").endswith(encoded)

@@ -29,9 +29,12 @@ const TARGET = choice(
 const RUNTIME = choice(
   [null, "Auto"],
   ...["2.14", "2.16"].map((release) => [release, `TensorFlow Lite ${release}`]),
-  ...["1.2", "1.4", "2.1", "2.2"].map((release) => [`litert-${release}`, `LiteRT ${release}`]),
+  ...["1.2", "1.4", "2.1", "2.2", "2.3", "2.4"].map((release) => [
+    `litert-${release}`,
+    `LiteRT ${release}`,
+  ]),
 );
-const LAYOUT = choice([null, "As in the source"], ["channels-last", "Channels last (NHWC)"]);
+const LAYOUT = choice(["source", "As in the source"], ["channels-last", "Channels last (NHWC)"]);
 const EFFORT = choice(["balanced", "Balanced"], ["fast", "Fast"], ["max", "Max: minutes"]);
 const IO = choice(["auto", "Auto"], ...asThemselves("float32", "int8", "uint8", "int16"));
 const BLOCK = choice([null, "No blocks"], ...asThemselves(32, 64, 128, 256));

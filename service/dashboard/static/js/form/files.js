@@ -5,7 +5,7 @@ import { sourcePicker } from "./source.js";
 // By the prefix of a job's fields: the collection, the label and the formats.
 const ROLES = {
   model: ["models", "Model", ".onnx, .tflite, .keras, .h5, .pb, .litertlm, or a zipped folder"],
-  dataset: ["datasets", "Calibration data", ".npy, .npz, CSV, or zipped images"],
+  dataset: ["datasets", "Calibration data", ".npy, .npz, CSV, or zipped images or text"],
   eval_dataset: ["datasets", "Evaluation data", "Other samples, to measure the result"],
 };
 const MODEL = /\.(tflite|keras|h5|hdf5|pb|onnx|litertlm)$/i;

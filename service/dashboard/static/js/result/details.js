@@ -21,6 +21,12 @@ const OUTCOMES = {
   float: ["plain", "Float"],
 };
 
+const ESTIMATES = {
+  sqnr_db: "SQNR there (dB)",
+  loss: "Points lost there",
+  samples: "Samples run there",
+};
+
 export function fakeQuantCard(nodes, showName, tensorLink) {
   const columns = [
     ["Node", (node) => showName(node.name), "grow"],
@@ -94,7 +100,10 @@ export function runCard({
           target.flash_bytes && ["Flash", bytes(target.flash_bytes)],
           target.max_step_difference != null && ["Steps from LiteRT", target.max_step_difference],
           target.cpu_ops.length && ["Left on the CPU", target.cpu_ops.join(", ")],
-          ...listed(target.estimates, real),
+          ...listed(target.estimates, real).map(([key, value]) => [
+            ESTIMATES[key] ?? key.replaceAll("_", " "),
+            value,
+          ]),
         ]),
         signatures.length > 1 && group("Latency by signature", signatures.map(latencyOf)),
         group("Ops that XNNPACK does not run", listed(latency.off_xnnpack, String)),

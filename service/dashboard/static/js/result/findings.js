@@ -27,7 +27,7 @@ export function findingList(findings, tensorLink, applyRemedy) {
         TONES[finding.severity],
         [h("span.unseen", `${finding.severity}: `), shortened(finding.message)],
         finding.tensor && h("p.subject", tensorLink(finding.tensor)),
-        h("p.hint", finding.remedy),
+        finding.remedy && h("p.hint", finding.remedy),
         finding.recipe_change && remedyButton(finding),
       ),
     );
