@@ -47,7 +47,7 @@ from quant.system.stages import Stages
 
 def inspect_model(request: InspectModel) -> ModelSummary:
     path = Path(request.model)
-    if identify(path) == "onnx":
+    if identify(path, thorough=True) == "onnx":
         return _inspect_onnx(path, request.target)
     source = load(path, Recipe(), Path(request.cache_dir) if request.cache_dir else None)
     model = read_file(path) if source.format == "tflite" else source.model
@@ -187,7 +187,7 @@ def _diagnosed(
 
 def _source_like(path: Path, recipe: Recipe, quantized: Model) -> tuple[Source, Recipe]:
     """The source with the quantized file's sizes and layout, and the recipe that gives those."""
-    if identify(path) == "onnx":
+    if identify(path, thorough=True) == "onnx":
         from quant.importers.onnx.pipeline import recipe_like
 
         recipe = recipe_like(path, recipe, quantized)

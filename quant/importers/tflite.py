@@ -12,7 +12,6 @@ from quant.importers.constants import expand_constants
 from quant.importers.signatures import keep_signature
 from quant.importers.trained.stored import adopt_stored_grids
 from quant.ir.graph import Model, Source, Tensor
-from quant.ir.moved_grids import MovedGrids
 
 
 def load_tflite(path: Path, recipe: Recipe) -> Source:
@@ -27,8 +26,7 @@ def load_tflite(path: Path, recipe: Recipe) -> Source:
     keep_signature(model, recipe)
     stored_types = [tensor.dtype for tensor in _ends(model)]
     expand_constants(model)
-    moves = MovedGrids(recipe.strict_grids)
-    grids = adopt_stored_grids(model, moves)
+    grids = adopt_stored_grids(model)
     findings = [
         Finding(
             code="end_read_as_float32",
@@ -41,9 +39,7 @@ def load_tflite(path: Path, recipe: Recipe) -> Source:
         for tensor, stored in zip(_ends(model), stored_types, strict=True)
         if tensor.dtype != stored
     ]
-    return Source(
-        model, "tflite", path.stat().st_size, grids, [*findings, *moves.findings.values()]
-    )
+    return Source(model, "tflite", path.stat().st_size, grids, findings)
 
 
 def _ends(model: Model) -> list[Tensor]:

@@ -83,6 +83,13 @@ def _runtime(recipe: Recipe, model: Model, target: Backend) -> Runtime | None:
 
 
 def _automatic_scheme(recipe: Recipe, model: Model, has_ranges: bool, target: Backend) -> Scheme:
+    blockwise = any(tensor.trained and tensor.trained.block for tensor in model.tensors())
+    if (
+        blockwise
+        and BACKENDS[recipe.target].runs_scheme("weight-only")
+        and not any(op.trained_grid for op in model.ops())
+    ):
+        return "weight-only"  # integer kernels take no blocks, and trained grids come first
     if has_ranges:
         return "w8a16" if (recipe.activations.num_bits or 8) > 8 else "w8a8"
     trained = any(tensor.trained for tensor in model.tensors())

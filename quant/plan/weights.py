@@ -10,7 +10,7 @@ from quant.api.errors import InputError
 from quant.api.recipe import Weights
 from quant.backends.backend import Backend, Form
 from quant.ir.graph import Op, Tensor
-from quant.ir.grid import STORAGE_BITS, Array, Grid, Range, along
+from quant.ir.grid import STORAGE_BITS, Array, Grid, Range, TrainedWeights, along
 from quant.ir.moved_grids import MovedGrids
 from quant.ir.precision import Precision
 from quant.ops.definition import Filter
@@ -22,6 +22,7 @@ from quant.system.pages import release_pages
 _MAX_BIAS = {"int8": 2.0**30, "int16": 2.0**44}
 # Kernels cannot represent a much smaller factor from the accumulator to the output.
 _MIN_RESCALE = 2.0**-30
+_BLOCK_MULTIPLE = 32  # of XNNPACK's blockwise kernels
 
 
 def bias_grid(source: Grid, weights: Grid) -> Grid:
@@ -119,6 +120,8 @@ class FilterGrids:
     def _trained(self, op: Op, filter: Filter, precision: Precision, axis: int) -> Grid | None:
         tensor = op.input(filter.index)
         assert tensor.trained is not None
+        if tensor.trained.block:
+            return self._trained_blocks(op, tensor, tensor.trained, precision)
         node, scale = tensor.trained.node, np.abs(tensor.trained.scale).reshape(-1)
         live = scale[scale > 0]
         scale = np.where(scale > 0, scale, live.max() if live.size else 1).astype(np.float32)
@@ -137,6 +140,25 @@ class FilterGrids:
         else:
             return self._grid(op, precision, storage, scale, low, high, axis)
         self.moves.add(node, tensor.name, cause)
+        return None
+
+    def _trained_blocks(
+        self, op: Op, tensor: Tensor, trained: TrainedWeights, precision: Precision
+    ) -> Grid | None:
+        """The codes are kept. Each scale goes to the next that the kernel holds."""
+        block, width = trained.block, tensor.shape[-1]
+        if precision.is_integer or filter_layout(op) not in ("dense", "table"):
+            cause = "only dense layers and tables with float activations take a scale per block"
+        elif block % _BLOCK_MULTIPLE or width % block:
+            cause = f"its blocks of {block} are no multiple of {_BLOCK_MULTIPLE} that divides a row"
+        else:
+            blocks = tensor.values.reshape(*trained.scale.shape, block)
+            low = round(float((blocks.min(-1) / trained.scale).min()))
+            high = round(float((blocks.max(-1) / trained.scale).max()))
+            if low >= -8 and high <= 7:
+                return replace(Grid.full("int4", block_scales(trained.scale)), block=block)
+            cause = f"its codes reach from {low} to {high}, and blocks are stored in -8..7"
+        self.moves.add(trained.node, tensor.name, cause)
         return None
 
     def fitted_to_kernel(self, op: Op, filter: Filter, grid: Grid, source: Grid, out: Grid) -> Grid:

@@ -14,9 +14,9 @@ from quant.api.recipe import Recipe
 from quant.api.report import Finding
 from quant.importers.onnx.activations import recognize_activations
 from quant.importers.onnx.builder import Builder
-from quant.importers.onnx.codes import Codes
 from quant.importers.onnx.files import OnnxFile, open_model
 from quant.importers.onnx.folding import fold_into_filters, share_constants
+from quant.importers.onnx.grids import attach_grids
 from quant.importers.onnx.node import Shared, Value
 from quant.importers.onnx.order import needed_nodes
 from quant.importers.onnx.reference import OnnxRuntime
@@ -24,10 +24,8 @@ from quant.importers.onnx.sizes import fitted_shape, sized_inputs
 from quant.importers.onnx.tensors import PACKED_TYPES, STORED_TYPES
 from quant.importers.onnx.walk import Unknown, Walk
 from quant.importers.signatures import check_signature
-from quant.importers.trained.matching import attach_weight_grids
 from quant.ir.edit import prune, rooted_at
 from quant.ir.graph import Model, Signature, Source, Subgraph, Tensor
-from quant.ir.moved_grids import MovedGrids
 from quant.ops.chain import identity
 from quant.passes.layout.ends import make_ends_channels_last
 from quant.passes.layout.transposes import cancel_transposes
@@ -71,7 +69,7 @@ def import_file(file: OnnxFile, recipe: Recipe, data: Path | None = None) -> Sou
     for subgraph in model.subgraphs:
         recognize_activations(subgraph)
     share_constants(model)
-    _attach_grids(source, shared.codes, recipe)
+    attach_grids(source, shared.codes, recipe)
     if recipe.layout == "channels-last":
         make_ends_channels_last(source)
     for subgraph in model.subgraphs:
@@ -197,16 +195,3 @@ def _widened_ends(graph: onnx.GraphProto) -> list[Finding]:
         for value in (*fed_inputs(graph), *graph.output)
         if (type := value.type.tensor_type.elem_type) in others
     ]
-
-
-def _attach_grids(source: Source, codes: Codes, recipe: Recipe) -> None:
-    moves = MovedGrids(recipe.strict_grids)
-    for grid in attach_weight_grids(source.model, codes.weights):
-        # A vector is a bias or the like, and is stored far more finely than it was trained.
-        if codes.weights[grid].squeeze().ndim > 1:
-            moves.add(grid, grid.name, "its values are mixed with others before an op reads them")
-    for grid in codes.blockwise:
-        moves.add(grid, grid.name, "it has a scale per block, which is chosen anew")
-    markers = [op.trained_grid for op in source.model.ops() if op.trained_grid]
-    source.trained_grids = list(dict.fromkeys([*codes.weights, *codes.blockwise, *markers]))
-    source.findings += moves.findings.values()

@@ -11,14 +11,13 @@ from quant.importers.trained.nodes import fake_quant_grid, stored_grid
 from quant.ir.edit import prune
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Array, Grid, TrainedGrid, TrainedWeights
-from quant.ir.moved_grids import MovedGrids
 from quant.ir.options import FakeQuant, Weighted
 from quant.ir.weights import Weight
 from quant.ops.fake_quant import snap
 from quant.ops.roles import filter_of, has_role, weight_axis
 
 
-def adopt_stored_grids(model: Model, moves: MovedGrids) -> list[TrainedGrid]:
+def adopt_stored_grids(model: Model) -> list[TrainedGrid]:
     """Returns the grids. A model whose ops are all integer, or have to be, is left as it is."""
     computing = [op for op in model.ops() if not has_role(op, "conversion")]
     integer = [op for op in computing if any(map(_is_coded, (*op.operands, *op.outputs)))]
@@ -26,7 +25,7 @@ def adopt_stored_grids(model: Model, moves: MovedGrids) -> list[TrainedGrid]:
     if integer and (not has_floats or any(has_role(op, "needs codes") for op in integer)):
         return []
 
-    _decode_constants(model, moves)
+    _decode_constants(model)
     for subgraph in model.subgraphs:
         _mark_activations(subgraph)
         _fold_on_constants(subgraph)
@@ -41,7 +40,7 @@ def _is_coded(tensor: Tensor) -> bool:
     return tensor.grid is not None and not tensor.is_constant
 
 
-def _decode_constants(model: Model, moves: MovedGrids) -> None:
+def _decode_constants(model: Model) -> None:
     decoded: dict[Weight, Weight] = {}  # holds the codes, so that tensors go on sharing values
     readers = {tensor: op for op in model.ops() for tensor in op.operands}
     for tensor, op in readers.items():
@@ -57,10 +56,8 @@ def _decode_constants(model: Model, moves: MovedGrids) -> None:
         if grid.num_bits <= 16:
             narrow = replace(grid, low=grid.low + int(codes.values.min() > grid.low))
             node = stored_grid(tensor.name, "DEQUANTIZE", narrow)
-            if grid.block:
-                moves.add(node, tensor.name, "it has a scale per block, which is chosen anew")
-            else:
-                tensor.trained = TrainedWeights(node, node.scale, grid.axis)
+            axis = 1 if grid.block else grid.axis
+            tensor.trained = TrainedWeights(node, node.scale, axis, grid.block)
         tensor.dtype, tensor.grid, tensor.weight = "float32", None, decoded[codes]
     for op in model.ops():
         if isinstance(op.options, Weighted):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from quant.api.errors import InputError
-from testkit.jobs import KERNELS, run
+from testkit.jobs import KERNELS, convert, run
 from testkit.onnx_models import Net, expected, quantize
 
 
@@ -150,3 +150,38 @@ def test_a_grid_that_no_kernel_holds_is_reported_or_refused(tmp_path):
     assert "from -90 to 165" in quantize(path).findings["grid_moved"].message
     with pytest.raises(InputError, match="cannot be kept"):
         quantize(path, strict_grids=True)
+
+
+def blockwise(net, block, form):
+    codes = net.random.integers(-8, 8, (128, 6)).astype(np.int8)
+    scales = (net.random.integers(128, 256, (128 // block, 6)) / 4096).astype(np.float32)
+    x = net.input(1, 128)
+    if form == "pair":
+        stored = codes.astype(ml_dtypes.int4)
+        return net.MatMul(x, net.DequantizeLinear(stored, scales, axis=0, block_size=block)), codes
+    nibbles = (codes.T + 8).astype(np.uint8).reshape(6, -1, block)
+    sizes = {"K": 128, "N": 6, "bits": 4, "block_size": block, "domain": "com.microsoft"}
+    packed = nibbles[..., ::2] | nibbles[..., 1::2] << 4
+    return net.MatMulNBits(x, packed, scales.T.ravel(), **sizes), codes
+
+
+@pytest.mark.parametrize("form", ["pair", "packed"])
+@pytest.mark.parametrize("with_data", [False, True])
+def test_blocks_keep_their_codes(tmp_path, form, with_data):
+    net = Net()
+    y, codes = blockwise(net, 32, form)
+    result = quantize(net.save(tmp_path, y), with_data and net.samples(), strict_grids=True)
+    stored = result.ops("FULLY_CONNECTED")[0].input(1)
+    assert (stored.dtype, stored.grid.block) == ("int4", 32)
+    np.testing.assert_array_equal(stored.values, codes.T)
+    assert [row.status for row in result.report.fake_quants] == ["kept"]
+    assert result.report.sqnr_db > 35
+    again = convert(tmp_path, result.content, calibrate=False, strict_grids=True)
+    np.testing.assert_array_equal(again.ops("FULLY_CONNECTED")[0].input(1).values, codes.T)
+
+
+def test_blocks_that_no_kernel_takes_get_8_bits(tmp_path):
+    net = Net()
+    result = quantize(net.save(tmp_path, blockwise(net, 16, "pair")[0]))
+    assert "multiple of 32" in result.findings["grid_moved"].message
+    assert result.report.sqnr_db > 30
