@@ -7,6 +7,7 @@ from quant.ops.registry import OPS
 from quant.ops.roles import result_shapes
 from testkit.builder import Builder
 from testkit.networks import layer_norm
+from testkit.transformers import CUTS, block
 
 ACTIVATIONS = ["NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
 MAX_SIZE = 4096
@@ -449,10 +450,26 @@ def _attention(net, kind, x):
     return net.make("BATCH_MATMUL", [net.make("SOFTMAX", [scores]), x])
 
 
+def _transformer(net, kind, x):
+    need(x.shape[-1] in (4, 6, 8) and 2 * x.shape[-1] <= x.size <= 200)
+    x = net.reshape(net.untied(x), (1, x.size // x.shape[-1], x.shape[-1]))
+    spelling = net.pick(["plain", "keras", "rms"]), net.pick(CUTS), net.size(0, 3), net.size(0, 1)
+    for _ in range(2):
+        net.pool.append(x := block(net, x, *spelling))
+    return layer_norm(net, x, spelling[0], 1e-3)
+
+
 # What the passes look for comes up more often than its share of the ops.
 _FAVOURED = [
     *((_convolution, "CONV_2D"), (_dense, "FULLY_CONNECTED"), (_scaled, "")) * 4,
-    *((_norm, ""), (_swish, ""), (_attention, ""), (_reduction, "MEAN"), (_quotient, "DIV")),
+    *(
+        (_norm, ""),
+        (_transformer, ""),
+        (_swish, ""),
+        (_attention, ""),
+        (_reduction, "MEAN"),
+        (_quotient, "DIV"),
+    ),
 ]
 
 

@@ -120,6 +120,7 @@ class Backend:
     default_io: Literal["float32", "integer"] = "integer"  # integer: the activations' type
     wide_scheme: LayerScheme = "w8a16"  # what a layer that 8 bits ruin is widened to
     looks_up_codes: bool = False  # it runs the ops that stand for a tabulated function
+    is_slow: Callable[[Op], bool] = lambda op: False  # it runs, but a fallback is far faster
     needs_int16: Callable[[Op], bool] = lambda op: False  # since its int8 kernel would be wrong
 
     def limited(self, limits: Iterable[tuple[str, Limit | Only]]) -> Backend:

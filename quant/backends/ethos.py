@@ -168,6 +168,14 @@ def _quantized(op: Op) -> str | None:
     return "its operand needs a scale" if bare else None
 
 
+def _is_slow(op: Op) -> bool:
+    """By Vela's estimates for DeiT-tiny, these took 43% and 29% of the cycles."""
+    if op.kind == "CONV_2D":  # Vela splits one with a long stride into a convolution per patch
+        return max(_strides(op)) > _MAX_STRIDE and _window(op) == _strides(op)
+    extreme = op.kind in ("REDUCE_MAX", "REDUCE_MIN") and op.input(1).is_constant
+    return extreme and axes_of(op) == {len(op.input(0).shape) - 1}
+
+
 _WIDTHS = "int8 uint8 int16"
 _ANY = f"{_WIDTHS} int32 int64 bool"
 _FILTERS = {"int8": "int8*", "uint8": "uint8", "int16": "int8*"}
@@ -227,5 +235,5 @@ _U85 = _SHARED | {
     **rows("RESIZE_NEAREST_NEIGHBOR", _WIDTHS),
 }
 
-U55 = Backend(name="ethos-u55", kernels=_U55)
-U85 = Backend(name="ethos-u85", kernels=_U85)
+U55 = Backend(name="ethos-u55", kernels=_U55, is_slow=_is_slow)
+U85 = Backend(name="ethos-u85", kernels=_U85, is_slow=_is_slow)

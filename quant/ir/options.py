@@ -209,6 +209,12 @@ class LayerNorm(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Attention(Options):
+    beta: float = 1.0
+    adj_y: bool = False  # the values are transposed
+
+
+@dataclass(frozen=True, kw_only=True)
 class LeakyRelu(Options):
     alpha: float = 0.0
 

@@ -63,9 +63,16 @@ class Chain:
     def clipped(self, tensor: Tensor, low: float, high: float) -> Tensor:
         return self.with_number("MINIMUM", self.with_number("MAXIMUM", tensor, low), high)
 
-    def dense(self, role: str, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+    def dense(
+        self,
+        role: str,
+        x: Tensor,
+        weights: Tensor,
+        bias: Tensor | None = None,
+        activation: Activation = "NONE",
+    ) -> Tensor:
         """x times the transposed weights, along its last axis."""
-        options = FullyConnected(keep_num_dims=len(x.shape) > 2)
+        options = FullyConnected(keep_num_dims=len(x.shape) > 2, activation=activation)
         shape = (*x.shape[:-1], weights.shape[0])
         return self.add(role, "FULLY_CONNECTED", [x, weights, bias], shape, options)
 

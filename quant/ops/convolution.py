@@ -111,6 +111,30 @@ def as_padded_window(op: Op, mirrored: bool = False) -> list[Op] | None:
     return chain.finish()
 
 
+def _as_dense_on_patches(op: Op) -> list[Op] | None:
+    """Windows that tile the image, as at the start of a vision transformer."""
+    (batch, height, width, depth), window = op.input(0).shape, Window.of(op, op.input(0).shape)
+    (down, across), (rows, columns), weights = window.coarse, window.taps, op.input(1)
+    tiles = window.taps == window.strides and (down * rows, across * columns) == (height, width)
+    if (
+        not tiles
+        or window.dilations != (1, 1)
+        or is_grouped(op)
+        or not _CONVOLUTION.is_constant_in(op)
+    ):
+        return None
+    if weights.trained and weights.trained.scale.size > 1 and weights.trained.axis != 0:
+        return None
+    chain = Chain(op.output)
+    strips = chain.shaped(op.input(0), batch * down, rows, across, columns * depth)
+    patches = chain.shaped(
+        chain.transposed(strips, 0, 2, 1, 3), batch, down, across, rows * columns * depth
+    )
+    flat = weights.derived("flat", lambda values: values.reshape(len(values), -1))
+    chain.dense("patches", patches, flat, op.optional_input(2), op.activation)
+    return chain.finish()
+
+
 def _as_short_strides(op: Op) -> list[Op] | None:
     """A long stride as a short one, of whose results only some are kept."""
     options, chain, (batch, *counts, depth) = (
@@ -206,7 +230,7 @@ DEFINITIONS = {
         integer=IntegerKernel(
             scale="free", int8_version=3, int16_version=4, rescale="product", features=_features
         ),
-        fallbacks=(as_padded_window, _as_short_strides, as_separate_groups),
+        fallbacks=(_as_dense_on_patches, as_padded_window, _as_short_strides, as_separate_groups),
     ),
     "DEPTHWISE_CONV_2D": OpDef(
         options=DepthwiseConv2D,

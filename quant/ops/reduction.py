@@ -84,6 +84,17 @@ def _as_largest_of_last_axis(op: Op, negated: bool) -> list[Op] | None:
     return chain.finish()
 
 
+def _as_extreme_of_columns(op: Op) -> list[Op] | None:
+    """An NPU compares whole rows of channels at once, and not the channels of one row."""
+    source, chain = op.input(0), Chain(op.output)
+    if not op.input(1).is_constant or axes_of(op) != {len(source.shape) - 1} or op.output.size < 2:
+        return None
+    rows = chain.shaped(source, 1, op.output.size, source.shape[-1])
+    return chain.finish(
+        chain.moved(op.kind, chain.transposed(rows, 0, 2, 1), [[1]], (1, op.output.size), Reducer())
+    )
+
+
 def _position(negated: bool) -> OpDef:
     return OpDef(
         options=IndexType,
@@ -106,6 +117,7 @@ _summing = partial(
 _extreme = partial(
     _reducer,
     gradient=_extreme_gradient,
+    fallbacks=(_as_extreme_of_columns,),
     integer=moving(int16_version=3),
     channels=_across_positions,
 )

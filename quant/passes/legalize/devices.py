@@ -10,7 +10,7 @@ from flatbuffers import flexbuffers
 from quant.backends.backend import Backend
 from quant.backends.ethos import with_padding_absorbed
 from quant.backends.litert.table import LITERT
-from quant.ir.edit import expand, prune, replace_uses
+from quant.ir.edit import expand, replace_uses
 from quant.ir.graph import Op, Subgraph, Tensor
 from quant.ops.control import DETECTOR
 from quant.ops.matmul import as_pointwise_convolution
@@ -25,6 +25,7 @@ from quant.ops.roles import (
     real_results,
 )
 from quant.passes.legalize.context import Context
+from quant.passes.reshapes import merge_reshapes
 
 _MAX_DEPTH = 3  # a replacement's ops may need replacing in turn
 
@@ -58,7 +59,7 @@ def fit_device(subgraph: Subgraph, context: Context) -> None:
     expand(
         subgraph, lambda op: context.spell(as_padded_rows, op) if apart & {*op.outputs} else None
     )
-    _merge_reshapes(subgraph)
+    merge_reshapes(subgraph)
 
 
 def _runs(op: Op, target: Backend, dtype: str) -> bool:
@@ -71,17 +72,18 @@ def _runs(op: Op, target: Backend, dtype: str) -> bool:
 
 
 def _spelled(op: Op, context: Context, types: tuple[str, ...], depth: int) -> list[Op] | None:
-    if any(_runs(op, context.backend, dtype) for dtype in types):
-        return [op]
+    as_it_is = [op] if any(_runs(op, context.backend, dtype) for dtype in types) else None
+    if as_it_is and not context.backend.is_slow(op):
+        return as_it_is
     if not depth or any(t.open_shape or not t.size for t in (*op.operands, *op.outputs)):
-        return None
+        return as_it_is
     for rule in definition(op).fallbacks:
         spellings = [
             _spelled(new, context, types, depth - 1) for new in context.spell(rule, op) or ()
         ]
         if spellings and all(spellings):
             return [new for ops in spellings for new in ops or ()]
-    return None
+    return as_it_is
 
 
 def _with_channel_scales(op: Op, context: Context) -> list[Op] | None:
@@ -116,16 +118,3 @@ def size_detections(subgraph: Subgraph) -> None:
                 sized[tensor] = replace(tensor, shape=shape, open_shape=None)
             op.outputs = [sized[tensor] for tensor in op.outputs]
     replace_uses(subgraph, sized)
-
-
-def _merge_reshapes(subgraph: Subgraph) -> None:
-    """On a device each of them is a copy."""
-    origins: dict[Tensor, Tensor] = {}
-    same: dict[Tensor, Tensor] = {}
-    for op in subgraph.ops:
-        if op.kind == "RESHAPE" and not op.output.open_shape:
-            op.inputs[0] = origins[op.output] = origins.get(op.input(0), op.input(0))
-            if op.input(0).shape == op.output.shape and op.output not in subgraph.outputs:
-                same[op.output] = op.input(0)
-    replace_uses(subgraph, same)
-    prune(subgraph)

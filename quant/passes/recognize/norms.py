@@ -18,6 +18,7 @@ from quant.ir.graph import Op, Subgraph, Tensor
 from quant.ir.grid import Array
 from quant.ir.options import LayerNorm
 from quant.ops.chain import Chain
+from quant.ops.common import axes_of
 from quant.ops.roles import has_trained_grids, real_operands
 
 # Powers of x, m, the mean square v and r, each with a number or one per channel.
@@ -67,8 +68,9 @@ class _Norm:
 
     def _reduces_channels(self, op: Op) -> bool:
         rank = len(self.source.shape)
-        axes = np.ravel(op.input(1).values) % rank if op.input(1).is_constant else []
-        return op.input(0).shape == self.source.shape and list(axes) == [rank - 1]
+        if op.input(0).shape != self.source.shape or not op.input(1).is_constant:
+            return False
+        return {axis for axis in axes_of(op) if self.source.shape[axis] > 1} == {rank - 1}
 
     def _mean(self, terms: Polynomial, count: int) -> Polynomial | None:
         share = next(iter(terms.values()), _UNIT)[:1]
