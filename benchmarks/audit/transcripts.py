@@ -111,13 +111,27 @@ def _transcript(decoder: Program, features: Array) -> Array:
     return tokens
 
 
+def texts(sources: Path) -> list[str]:
+    reviews = (line.split("\t")[0] for line in REVIEWS.read(sources).decode().splitlines())
+    return [text for text in reviews if 8 <= len(text.split()) <= 14][
+        : CALIBRATION_CLIPS + FRESH_CLIPS
+    ]
+
+
+def text_of(sources: Path, features: Array) -> str:
+    """What the float decoder reads in an encoder's output."""
+    pieces = {
+        code: piece for piece, code in json.loads(_published("vocab.json").read_text()).items()
+    }
+    tokens = _transcript(_decoder(str(sources)), features)
+    return "".join(pieces[token] for token in tokens if token < END).replace("Ġ", " ")
+
+
 def samples(sources: Path) -> Samples:
     """Short reviews read aloud in noise. A fresh sample carries the float model's transcript."""
     rng, encoder = np.random.default_rng(0), Program(ENCODER.read(sources))
-    texts = (line.split("\t")[0] for line in REVIEWS.read(sources).decode().splitlines())
-    short = [text for text in texts if 8 <= len(text.split()) <= 14]
     mels = []
-    for text in short[: CALIBRATION_CLIPS + FRESH_CLIPS]:
+    for text in texts(sources):
         speech = spoken(text, rng)
         mels.append(_log_mel((speech + noise(len(speech), rng) * gain(rng, -35, -15)) * 0.05))
     fresh = [
