@@ -81,7 +81,9 @@ export async function everything(path, signal, params) {
 }
 
 /** With XMLHttpRequest, since `fetch` tells nothing of an upload's progress. */
-export function upload(collection, file, signal, onProgress) {
+export async function upload(collection, file, signal, onProgress) {
+  // A browser may miss a refusal that comes while it is still sending, so a small call goes first.
+  await get("limits", signal);
   const [request, form] = [new XMLHttpRequest(), new FormData()];
   form.append("file", file);
   request.open("POST", url(collection));

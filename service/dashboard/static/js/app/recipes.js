@@ -22,7 +22,7 @@ export const nest = (path, value) =>
 export function omit(recipe, path) {
   const [key, ...deeper] = path.split(".");
   const { [key]: section, ...rest } = recipe;
-  if (!deeper.length) return rest;
+  if (!deeper.length || section === null) return rest;
   if (!isObject(section)) return recipe;
   const left = omit(section, deeper.join("."));
   return Object.keys(left).length ? { ...recipe, [key]: left } : rest;

@@ -1,5 +1,6 @@
 // Headings, and what the pages show while they wait, are empty, or meet an error.
 import { fill, h, icon } from "../lib/dom.js";
+import { plural } from "../lib/format.js";
 import { notice } from "../lib/widgets.js";
 import { poller, visitSignal } from "./visit.js";
 
@@ -8,6 +9,10 @@ export const POLL_MS = { busy: 700, idle: 3000, typing: 150 };
 
 export const pageHead = (title, hint, ...actions) =>
   h("div.page-head", h("div", h("h1", title), h("p.hint", hint)), h("div.row", actions));
+
+/** What the operator's limit on age means for the things on a page, if there is one. */
+export const describeRetention = ({ retention_days: days }) =>
+  days ? ` They are removed after ${plural(days, "day")}.` : "";
 
 export const loading = () =>
   h("div.loading", { role: "status" }, h("span.spinner"), h("span.hint", "Loading"));

@@ -14,6 +14,7 @@ import {
   POLL_MS,
   attempt,
   cursorPager,
+  describeRetention,
   emptyState,
   iconButton,
   keepLive,
@@ -73,7 +74,7 @@ export async function jobsPage({ query, signal, reload }) {
     );
   }
 
-  await refresh();
+  const [limits] = await Promise.all([get("limits", signal), refresh()]);
   const { trouble, pollIn } = keepLive(signal, refresh);
   if (isEmpty) return welcome();
 
@@ -90,7 +91,11 @@ export async function jobsPage({ query, signal, reload }) {
     pollIn(POLL_MS.typing);
   }
   return [
-    pageHead("Jobs", "Newest first.", h("a.button.primary", { href: "#/new" }, "New job")),
+    pageHead(
+      "Jobs",
+      `Newest first.${describeRetention(limits)}`,
+      h("a.button.primary", { href: "#/new" }, "New job"),
+    ),
     h(
       "div.stack",
       h("div.card.flush", tiles),

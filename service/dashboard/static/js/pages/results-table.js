@@ -42,7 +42,7 @@ function columnsFor(jobs) {
     job.name && h("span.hint", name(job.name)),
   ];
   return [
-    ["Job", title],
+    ["Job", title, jobs.some((job) => job.name) && "named"],
     ["Verdict", statusBadges],
     ["Size", (job) => bytes(job.bytes), "number"],
     ...Object.values(QUALITY_COLUMNS),

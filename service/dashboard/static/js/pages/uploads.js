@@ -1,7 +1,14 @@
 // The stored models and datasets, to start from or to delete.
 import { call, get, isActive, search } from "../app/api.js";
 import { confirmDeletion } from "../app/dialogs.js";
-import { attempt, cursorPager, iconButton, keepLive, pageHead } from "../app/states.js";
+import {
+  attempt,
+  cursorPager,
+  describeRetention,
+  iconButton,
+  keepLive,
+  pageHead,
+} from "../app/states.js";
 import { remember } from "../app/visit.js";
 import { describeUpload, isUnusable } from "../form/upload-facts.js";
 import { h, refill } from "../lib/dom.js";
@@ -11,11 +18,12 @@ import { card, name, table } from "../lib/widgets.js";
 const PAGE_SIZE = 15;
 
 export async function uploadsPage(route) {
-  const cards = await Promise.all([
+  const [limits, ...cards] = await Promise.all([
+    get("limits", route.signal),
     uploadsCard("Models", "model", route),
     uploadsCard("Datasets", "dataset", route),
   ]);
-  const hint = "The service keeps each file once, until it is deleted.";
+  const hint = `The service keeps one copy of equal files.${describeRetention(limits)}`;
   return [pageHead("Uploads", hint), h("div.stack", cards)];
 }
 

@@ -96,7 +96,7 @@ export function trialsCard({ trials, outputs, checked_on: checked }) {
   }));
   const quality = outputs.length > 1 ? "Mean SQNR" : "SQNR";
   const hint = [
-    `Each point is a file that the search made, and ran on samples that it kept aside. `,
+    `Each point is a file that the search made, and ran on part of the data. `,
     `The figures at the top come from a last run on ${describeSamples(checked)}, so they can differ.`,
   ];
   const label = (t) => [t.label, " ", t.chosen && badge("info", "Chosen")];

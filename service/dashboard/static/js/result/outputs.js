@@ -16,9 +16,8 @@ export const KINDS = {
   ignore: "Ignored",
 };
 const DETAILS = { kl: "KL", float_perplexity: "the source's perplexity" };
-const SHARES = /agreement|matched|equal/;
 
-export const measured = ({ measure, value }) => (SHARES.test(measure) ? percent : real)(value);
+export const measured = ({ measure, value }) => `${measure} ${percent(value)}`;
 
 /** The judgements of all outputs, worst first. Reports from before they were made have none. */
 export const judgementsOf = ({ outputs }) =>
@@ -41,8 +40,8 @@ export function outputsCard(report) {
   const columns = [
     ["Output", (row) => twoLines(name(row.output.name), which(row)), "roomy"],
     ["Judged as", (row) => twoLines(KINDS[row.kind], row.assumed), "roomy"],
-    ["Measure", (row) => twoLines(`${row.measure} ${measured(row)}`, details(row)), "roomy"],
-    ["Points lost", (row) => twoLines(points(row.loss), interval(row)), "number"],
+    ["Measure", (row) => twoLines(measured(row), details(row)), "roomy"],
+    ["Points lost", (row) => twoLines(points(row.loss), interval(row)), "number loss"],
     ["Result", (row) => (row.holds ? badge("good", "Holds") : badge("bad", "Degraded")), "number"],
   ];
   const hint = [
@@ -52,6 +51,7 @@ export function outputsCard(report) {
     " settles it.",
   ];
   return (
-    rows.length > 0 && card("What each output keeps", hint, pagedTable("Outputs", columns, rows, 6))
+    rows.length > 0 &&
+    card("What each output keeps", hint, h("div.outputs", pagedTable("Outputs", columns, rows, 6)))
   );
 }

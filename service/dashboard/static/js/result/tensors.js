@@ -93,7 +93,7 @@ function describe(tensor) {
       [tensor.kind === "weight" ? "Weight" : "Activation", shape(tensor.shape)],
       tensor.subgraph > 0 && ["Subgraph", tensor.subgraph],
       ["Seen", range(tensor.min, tensor.max)],
-      equalized && ["After equalization", range(...equalized)],
+      equalized && ["Rescaled in the file to", range(...equalized)],
       ["Stored as", [typeOf(tensor), bits]],
       grid && ["Scale", scaleRange(grid)],
       grid && ["Zero point", range(...extent(grid.zero_points))],

@@ -14,6 +14,9 @@ import {
 import { tile } from "../lib/widgets.js";
 import { judgementsOf, measured } from "./outputs.js";
 
+// A detector that keeps its task can have less, as the logits that nobody reads are clipped.
+const ALARMING_DB = 10;
+
 export function tiles(report) {
   const { bytes: size, source_bytes: before } = report.size;
   const judgements = judgementsOf(report);
@@ -29,7 +32,7 @@ export function tiles(report) {
 
 function lossTile({ loss, outputs }, [worst]) {
   const where = worst && outputs.length > 1 && [h("bdi", worst.output.name), ": "];
-  const note = worst ? [where, `${worst.measure} ${measured(worst)}`] : "out of 100";
+  const note = worst ? [where, measured(worst)] : "out of 100";
   return tile("Task lost, estimated", [points(loss), h("small", " points")], note);
 }
 
@@ -52,11 +55,15 @@ function taskTile({ metric, outputs, agreement }, judgements) {
   return agrees && tile("Agreement", percent(agreement), "same decisions as the source");
 }
 
-function sqnrTile({ outputs, sqnr_db: mean }) {
-  if (outputs.length < 2) return tile("SQNR", decibels(mean), "output signal to noise");
-  const worst = outputs.reduce((a, b) => (b.sqnr_db < a.sqnr_db ? b : a));
-  const note = [h("bdi", worst.name), `; the mean is ${decibels(mean)}`];
-  return tile("Worst SQNR", decibels(worst.sqnr_db), note);
+function sqnrTile({ outputs, sqnr_db: mean, loss, degraded }) {
+  const several = outputs.length > 1;
+  const worst = several && outputs.reduce((a, b) => (b.sqnr_db < a.sqnr_db ? b : a));
+  const sqnr = several ? worst.sqnr_db : mean;
+  const note = [
+    several ? [h("bdi", worst.name), `; the mean is ${decibels(mean)}`] : "output signal to noise",
+    loss != null && !degraded && sqnr < ALARMING_DB && "; the verdict goes by the task",
+  ];
+  return tile(several ? "Worst SQNR" : "SQNR", decibels(sqnr), note);
 }
 
 /** A language model spends its time in `decode`, once for each token. */

@@ -37,12 +37,12 @@ export function verdictCard(report, download) {
     `Measured on the written file, with ${plural(samples, "sample")} ${SAMPLES[source][1]}`,
     fitted > 0 && `, and ${count(fitted)} that it was calibrated on`,
     ".",
+    report.written && ` It was written as ${report.written}.`,
   ];
   const words = h(
     "div.words",
     h("h2", headline, alsoMissed && ", and the goal is missed"),
     h("p", measured),
-    report.written && h("p", `It holds ${report.written}.`),
   );
   return h(
     "section.card.verdict",
