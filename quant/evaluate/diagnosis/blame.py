@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -13,7 +13,8 @@ from quant.analysis.tails import Profile
 from quant.evaluate.diagnosis.sources import ErrorSource, error_sources
 from quant.ir.graph import Model, Op, Tensor
 from quant.ir.grid import Grid
-from quant.plan import Plan
+from quant.ops.roles import scale_rule
+from quant.plan import Plan, Step
 from quant.plan.widening import ops_around
 
 Side = Literal["input", "output"]
@@ -36,7 +37,9 @@ class Blame:
     @cached_property
     def sources(self) -> list[ErrorSource]:
         within = error_sources(self.plan, self.profiles, self.lattices, self.refitted)
-        return sorted([*within, *self._at_ends()], key=lambda source: -source.error)
+        found = sorted([*within, *self._at_ends(), *self._at_floors()], key=lambda s: -s.error)
+        # An estimate is linear and has no bound, but no source costs more than the whole task.
+        return [replace(source, error=min(source.error, 1.0)) for source in found]
 
     @cached_property
     def total(self) -> float:
@@ -50,15 +53,11 @@ class Blame:
         return layers
 
     @cached_property
-    def grids(self) -> dict[Tensor, Grid]:
-        return self._inner_grids | self._coarser_ends
-
-    @cached_property
     def around(self) -> dict[Tensor, list[Op]]:
         return ops_around(self.plan)
 
     @cached_property
-    def _inner_grids(self) -> dict[Tensor, Grid]:
+    def grids(self) -> dict[Tensor, Grid]:
         return self.plan.grids()
 
     @cached_property
@@ -72,7 +71,7 @@ class Blame:
     @cached_property
     def _coarser_ends(self) -> dict[Tensor, Grid]:
         """The ends that round more than the layers beside them."""
-        inner = self._inner_grids
+        inner = self.grids
         grids = {tensor: self.plan.ends[tensor] for tensor in self._integer_ends}
         return {
             t: grid for t, grid in grids.items() if t not in inner or grid.step > 2 * inner[t].step
@@ -83,7 +82,16 @@ class Blame:
             beside = (op for op in self.plan.steps if tensor in (*op.outputs, *op.operands))
             exact = abs(self.lattices.get(tensor, 0) / grid.step - 1) < 1e-4
             if (profile := self.profiles.get(tensor)) and (op := next(beside, None)) and not exact:
-                yield ErrorSource(op, tensor, "rounding", profile.rounding_error(grid.step))
+                yield ErrorSource(op, tensor, "rounding", profile.rounding_error(grid.step), grid)
+
+    def _at_floors(self) -> Iterator[ErrorSource]:
+        """What a floor cuts is lost to any user of those values, so it weighs as the others do."""
+        for op, step in self.plan.steps.items():
+            profile = self.profiles.get(op.output) if has_fixed_grid(op, step) else None
+            if profile and is_floored(step.output, profile.span[0]):
+                weight = np.full_like(profile.low.weight, profile.effect.active.mean())
+                cut = replace(profile.low, weight=weight).errors(np.array(-step.output.range[0]))
+                yield ErrorSource(op, op.output, "clipping", float(cut.sum()), step.output)
 
     def ends_of(self, tensor: Tensor) -> dict[Tensor, Side]:
         """The integer inputs and outputs that hold a tensor's codes."""
@@ -94,13 +102,23 @@ class Blame:
             if end is tensor or (group is not None and self.around.get(end) is group)
         }
 
-    def is_input(self, tensor: Tensor) -> bool:
-        return any(tensor in entry.subgraph.inputs for entry in self.model.entries())
-
-    def sharing(self, tensor: Tensor) -> float:
-        """How many times as wide its grid is as its own values need."""
-        (low, high), (first, last) = self.profiles[tensor].span, self.grids[tensor].range
+    def sharing(self, tensor: Tensor, grid: Grid) -> float:
+        """How many times as wide a grid is as the tensor's own values need."""
+        (low, high), (first, last) = self.profiles[tensor].span, grid.range
         return (last - first) / (high - low) if high > low else 1.0
+
+    @cached_property
+    def has_unlike_features(self) -> bool:
+        inputs = (tensor for entry in self.model.entries() for tensor in entry.subgraph.inputs)
+        return any(dominance(self.profiles[t])[1] >= DOMINANT for t in inputs if t in self.profiles)
+
+
+def has_fixed_grid(op: Op, step: Step) -> bool:
+    return scale_rule(op) == "fixed" and step.precision.is_integer
+
+
+def is_floored(grid: Grid, lowest: float) -> bool:
+    return lowest < grid.range[0] - 2 * grid.step
 
 
 def dominance(profile: Profile) -> tuple[int, float]:

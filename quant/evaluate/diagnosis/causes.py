@@ -10,12 +10,20 @@ from quant.api.names import counted
 from quant.api.recipe import name_pattern
 from quant.api.report import Finding
 from quant.backends.backend import Backend
-from quant.evaluate.diagnosis.blame import DOMINANT, NOTABLE_SHARE, SHARED, Blame, dominance
+from quant.evaluate.diagnosis.blame import (
+    DOMINANT,
+    NOTABLE_SHARE,
+    SHARED,
+    Blame,
+    dominance,
+    has_fixed_grid,
+    is_floored,
+)
 from quant.evaluate.diagnosis.remedies import Remedies
 from quant.evaluate.diagnosis.sources import ErrorSource
 from quant.ir.graph import Tensor
 from quant.ir.grid import EVERYTHING, Array, Grid, Range
-from quant.ops.roles import scale_rule
+from quant.ops.roles import filter_layout, scale_rule
 from quant.plan import Plan
 from quant.plan.widening import wide_scheme
 
@@ -78,11 +86,11 @@ def floors(
 ) -> Iterator[Finding]:
     """Kernels whose fixed grid the samples' values leave. Another tool's file has no target."""
     for op, step in plan.steps.items():
-        if scale_rule(op) != "fixed" or not step.precision.is_integer or op.output not in spans:
+        if not has_fixed_grid(op, step) or op.output not in spans:
             continue
         grid, (name, kind) = step.output, op.layer
         lowest = max(spans[op.output][0], visible.get(op.output, EVERYTHING)[0])
-        if lowest < grid.range[0] - 2 * grid.step:
+        if is_floored(grid, lowest):
             scheme = wide_scheme(op, target) if target else "float32"
             row = {"match": name_pattern(name), "op": kind, "scheme": scheme}
             yield Finding(
@@ -103,11 +111,13 @@ def largest_causes(blame: Blame, remedies: Remedies | None, degraded: bool) -> I
         share, largest = sum(source.error for source in sources) / blame.total, sources[0]
         if share < NOTABLE_SHARE and (place or not degraded):
             return
+        if largest.kind == "clipping" and scale_rule(largest.op) == "fixed":
+            continue  # `floors` names it
         code, cause = _cause(largest, blame)
         remedy = remedies and remedies.for_some(sources)
         advice = [remedy.text] if remedy else []
-        if code == "dominant_channel" and blame.is_input(largest.tensor):
-            advice.append("Scaling each feature to a like range before the model would end it.")
+        if code == "dominant_channel" and blame.has_unlike_features:
+            advice.append("Scaling each feature to a like range before the model helps too.")
         yield Finding(
             code=code,
             severity="warning" if degraded else "info",
@@ -120,9 +130,9 @@ def largest_causes(blame: Blame, remedies: Remedies | None, degraded: bool) -> I
 
 
 def _cause(source: ErrorSource, blame: Blame) -> tuple[str, str]:
-    profile, grid = blame.profiles.get(source.tensor), blame.grids.get(source.tensor)
-    if source.kind == "weights" or profile is None or grid is None:
-        return "weight_rounding", f"its weights are rounded to {grid.num_bits if grid else 8} bits"
+    if source.grid is None:
+        return _weights_cause(source, blame)
+    profile, grid = blame.profiles[source.tensor], source.grid
     (low, high), (first, last) = profile.span, grid.range
     own = source.tensor in source.op.outputs
     subject = "its result" if own else f"its input {source.tensor.name}"
@@ -137,10 +147,20 @@ def _cause(source: ErrorSource, blame: Blame) -> tuple[str, str]:
     if scale_rule(source.op) == "fixed" and own:
         fixed = f"its kernel fixes the step at 1/{1 / grid.step:.0f}"
         return "fixed_scale", f"{fixed}, and its values reach only {max(-low, high):.3g}"
-    if (ratio := blame.sharing(source.tensor)) >= SHARED:
+    if (ratio := blame.sharing(source.tensor, grid)) >= SHARED:
         return "shared_scale", f"the grid of {subject} is {ratio:.0f} times as wide as its values"
     channel, ratio = dominance(profile)
     if ratio >= DOMINANT:
         wide = f"channel {channel} of {subject} is {ratio:,.0f} times as wide as a typical one"
         return "dominant_channel", f"{wide}, and sets the step for all"
     return "sensitive_layer", f"the outputs are sensitive to the step of {subject}, {grid.step:.3g}"
+
+
+def _weights_cause(source: ErrorSource, blame: Blame) -> tuple[str, str]:
+    grid, features = blame.grids.get(source.tensor), blame.profiles.get(source.op.input(0))
+    bits = grid.num_bits if grid else 8
+    channel, ratio = dominance(features) if features else (0, 1.0)
+    if bits == 8 and ratio >= 2**bits / DOMINANT and filter_layout(source.op) == "dense":
+        wide = f"channel {channel} of its input is {ratio:,.0f} times as wide as a typical one"
+        return "dominant_channel", f"{wide}, so that its small weights round away"
+    return "weight_rounding", f"its weights are rounded to {bits} bits"

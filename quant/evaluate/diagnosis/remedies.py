@@ -15,7 +15,7 @@ from quant.evaluate.diagnosis.blame import NOTABLE_SHARE, SHARED, Blame, Side
 from quant.evaluate.diagnosis.sources import ErrorSource
 from quant.evaluate.measure import Measurement
 from quant.ir.graph import Op, Tensor
-from quant.ir.precision import Precision
+from quant.ir.precision import FLOAT32, Precision
 from quant.plan.widening import wide_scheme
 
 # A remedy aims at a third of what makes a file degraded, since estimates are rough.
@@ -78,6 +78,15 @@ class Remedies:
         """The estimated error that may stay. Estimates that fall short of the loss count more."""
         return _AIM * min(self.blame.total / max(self.measured.loss, 1e-12), 1)
 
+    @cached_property
+    def _sides_at_fault(self) -> set[Side]:
+        """Another type at an end changes the caller's code, so it takes an error that matters."""
+        errors = dict[Side, float]()
+        for source in self.blame.sources:
+            for side in set(self.blame.ends_of(source.tensor).values()):
+                errors[side] = errors.get(side, 0) + source.error
+        return {side for side, error in errors.items() if error > self._allowed}
+
     def for_some(self, sources: list[ErrorSource]) -> Remedy | None:
         """None where the file loses too little for a change to show."""
         whole = _Cure()
@@ -89,13 +98,13 @@ class Remedies:
 
     def for_all(self) -> Remedy:
         """Cures for the largest sources, until little of the error is left."""
-        whole = _Cure()
+        whole, incurable = _Cure(), 0.0
         for source in self.blame.sources:
-            if self.blame.total - whole.removed <= self._allowed:
+            if self.blame.total - whole.removed - incurable <= self._allowed:
                 break
-            # What no cure reaches is no reason to widen every layer that hardly matters.
-            if source.error > self._allowed / len(self.blame.sources):
-                whole.add(self._cure(source) or _Cure())
+            cure = self._cure(source) or _Cure()
+            whole.add(cure)
+            incurable += source.error - cure.removed
         helps = whole.removed > self.blame.total / 4
         return (self._remedy(whole) if helps else None) or self._without_estimates()
 
@@ -121,16 +130,24 @@ class Remedies:
             return _Cure(source.error, settings={"give each channel its own scale": setting})
         if self._target.runs_scheme("float16"):
             return _Cure(source.error, raised={source.op: Precision.of("float16")})
+        # On a device, float weights cost four times the flash.
+        if source.error >= NOTABLE_SHARE * self.blame.total and self._target.runs(
+            source.op, "float32"
+        ):
+            return _Cure(source.error, widened={source.op: FLOAT32})
         return None
 
     def _finer_activation(self, source: ErrorSource) -> _Cure | None:
         blame, tensor = self.blame, source.tensor
-        profile, grid, ends = blame.profiles[tensor], blame.grids[tensor], blame.ends_of(tensor)
-        if any(map(self._splits, ends)) and (ratio := blame.sharing(tensor)) >= SHARED:
+        profile, grid, ends = blame.profiles[tensor], source.grid, blame.ends_of(tensor)
+        assert grid is not None
+        if any(map(self._splits, ends)) and (ratio := blame.sharing(tensor, grid)) >= SHARED:
             left = profile.rounding_error(grid.step / ratio)
-            if left <= self._allowed:
+            if left <= max(self._allowed, source.error / SHARED**4):
                 setting = {"give each part of the output its own scale": {"split_outputs": True}}
-                return _Cure(source.error - left, settings=setting)
+                return _Cure(source.error - min(left, source.error), settings=setting)
+        if ends and not self._sides_at_fault.issuperset(ends.values()):
+            return None
         left = profile.rounding_error(grid.step / _INT16_STEPS)
         needs_float = grid.dtype == "int16" or left > self._allowed / 2
         ops = blame.around.get(tensor, [])
@@ -142,7 +159,7 @@ class Remedies:
         cure.ends = dict.fromkeys(ends.values(), "float32" if needs_float else "int16")
         for op in ops:
             wide = Precision.of(wide_scheme(op, self._target))
-            cure.widened[op] = Precision.of("float32") if needs_float and wide.is_integer else wide
+            cure.widened[op] = FLOAT32 if needs_float and wide.is_integer else wide
         return cure if cure.ends or cure.widened else None
 
     def _splits(self, end: Tensor) -> bool:
@@ -161,9 +178,9 @@ class Remedies:
         change: Change = {}
         for _, step in steps:
             change = changed(change, step)
-        words = " and ".join(words for words, _ in steps)
+        words = ", and ".join(words for words, _ in steps)
         share = min(cure.removed / self.blame.total, 0.99)
-        text = f"{words[0].upper()}{words[1:]}: that removes an estimated {share:.0%} of the error."
+        text = f"{words[0].upper()}{words[1:]}. That removes an estimated {share:.0%} of the error."
         return Remedy(text, change)
 
     def _are_fixed(self, cure: _Cure) -> bool:
@@ -183,6 +200,8 @@ class Remedies:
             ends = {"input": widest, "output": widest}  # state is fed back as it is stored
         both = {"input": self.recipe.ends.input, "output": self.recipe.ends.output} | ends
         words = " and ".join(f"{side}s {kind}" for side, kind in sorted(ends.items()))
+        if len(ends) > len(kinds := set(ends.values())):
+            words = f"inputs and outputs {kinds.pop()}"
         yield f"make the {words}", {"io": both}
 
     def _layer_steps(self, cure: _Cure) -> Iterator[tuple[str, Change]]:

@@ -16,6 +16,7 @@ from quant.plan import Plan, Step
 
 # A scale per row, chosen at run time, loses about this share of what one fixed grid does.
 _DYNAMIC_SHARE = 0.2
+_REQUANTIZED = 2.0  # a reader's step over the writer's, from which it is a rounding of its own
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class ErrorSource:
     tensor: Tensor
     kind: Literal["rounding", "clipping", "weights"]
     error: float
+    grid: Grid | None = None  # of an activation
 
 
 def error_sources(
@@ -33,30 +35,34 @@ def error_sources(
 ) -> list[ErrorSource]:
     """`lattices` has the steps of the inputs that a grid can hold exactly."""
     sources: list[ErrorSource] = []
-    written: set[Tensor] = set()
+    steps: dict[Tensor, float] = {}  # the coarsest to which each tensor was rounded so far
     logits = softmax_inputs(plan.steps)
 
     def charge(op: Op, tensor: Tensor, grid: Grid, clips: bool = True) -> None:
         profile, exact = profiles.get(tensor), abs(lattices.get(tensor, 0) / grid.step - 1) < 1e-4
         if profile and not exact:
-            sources.append(ErrorSource(op, tensor, "rounding", profile.rounding_error(grid.step)))
+            rounding = profile.rounding_error(grid.step)
+            sources.append(ErrorSource(op, tensor, "rounding", rounding, grid))
             if clips and tensor not in logits:
                 sources.append(
-                    ErrorSource(op, tensor, "clipping", profile.clipping_error(grid.range))
+                    ErrorSource(op, tensor, "clipping", profile.clipping_error(grid.range), grid)
                 )
 
     for op, step in plan.steps.items():
         if op.trained_grid:  # the source rounds here too
-            written.add(op.output)
+            steps[op.output] = np.inf
             continue
         for tensor, grid in zip(op.inputs, step.inputs, strict=True):
-            if tensor and grid and not tensor.is_constant and tensor not in written:
-                written.add(tensor)
-                charge(op, tensor, grid)
+            if tensor and grid and not tensor.is_constant:
+                if tensor not in steps:
+                    charge(op, tensor, grid)
+                elif grid.step >= _REQUANTIZED * steps[tensor]:
+                    charge(op, tensor, grid, clips=False)
+                steps[tensor] = max(steps.get(tensor, 0), grid.step)
         looks_up = all(tensor.is_constant for tensor in real_operands(op))
         for tensor, grid in zip(op.outputs, step.outputs, strict=True):
             if grid:
-                written.add(tensor)
+                steps[tensor] = grid.step
                 if rounds(op) or looks_up:
                     charge(op, tensor, grid, clips=scale_rule(op) != "fixed")
         if (error := _weight_error(op, step, profiles, refitted)) is not None:

@@ -73,9 +73,10 @@ def test_the_remedy_for_boxes_beside_scores_keeps_integer_ends(tmp_path):
     pixels = net.binary("MUL", boxes, net.constant([640]))
     model = net.model(net.op("CONCATENATION", [pixels, scores], opts=Concatenation(axis=2)))
     recipe = {"scheme": "w8a8", "io": "int8", "effort": "balanced"}
-    _, after = remedied(tmp_path, model, normal_data(model, 60), **recipe)
+    before, after = remedied(tmp_path, model, normal_data(model, 60), **recipe)
+    assert before.report.findings[1].code == "shared_scale"
     assert after.report.verdict == "ok"
-    assert all("int" in port.type for port in after.report.inputs + after.report.outputs)
+    assert all(port.type == "int8" for port in after.report.inputs + after.report.outputs)
 
 
 def test_the_floor_of_a_log_softmax_is_named_and_lifted(tmp_path):
@@ -86,9 +87,30 @@ def test_the_floor_of_a_log_softmax_is_named_and_lifted(tmp_path):
     before = convert(tmp_path, model, data, **recipe)
     first = next(finding for finding in before.report.findings if finding.code != "degraded")
     assert "floor at -15.94" in first.message
-    assert any("floor at -15.94" in finding.message for finding in compare(tmp_path).findings)
+    compared = compare(tmp_path)
+    assert any("floor at -15.94" in finding.message for finding in compared.findings)
+    assert max(compared.layers, key=lambda layer: layer.error_share).op == "LOG_SOFTMAX"
     after = convert(tmp_path, model, data, **changed(recipe, first.recipe_change))
     assert after.sqnr_db() > before.sqnr_db() + 15
+
+
+def test_one_boundless_estimate_does_not_hide_the_other_causes(tmp_path):
+    net = Builder()
+    x = net.input([1, 32])
+    power = net.binary("ADD", net.binary("MUL", x, x), net.constant([1e-12]))
+    model = net.model(net.dense(net.op("LOG", [power]), 32))
+    data = {"x": normal_data(model, 60)["x"] ** 5}
+    _, after = remedied(tmp_path, model, data, scheme="w8a8", weights={"num_bits": 2})
+    assert after.report.verdict == "ok"
+
+
+def test_clipping_is_not_claimed_of_samples_that_the_range_holds(tmp_path):
+    model = dominant_channel_net(ratio=1)
+    data = {"x": normal_data(model, 9)["x"] ** 3}
+    result = convert(tmp_path, model, data, scheme="w8a8", activations={"method": "min-max"})
+    messages = [f.message for f in compare(tmp_path).findings if f.code == "clipping"]
+    assert result.report.verdict == "ok" and messages
+    assert all("holds the samples" in message for message in messages)
 
 
 def test_a_file_that_keeps_its_task_gets_no_button(tmp_path):
