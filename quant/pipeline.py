@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 import shutil
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import ai_edge_litert
@@ -14,14 +15,11 @@ from msgspec.structs import replace
 
 from quant import __version__
 from quant.analysis.statistics import shown_histograms
-from quant.analysis.store import StatisticsCache
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
 from quant.api.report import Finding, Picture, Report, Size, TargetFit
 from quant.api.requests import Progress, Quantize
-from quant.backends.litert.runtime import RunError
 from quant.check.shipping import check_for_target, min_runtime
-from quant.data.workload import Workload, open_workload
 from quant.evaluate.diagnosis import diagnose, on_checked_samples
 from quant.evaluate.diagnosis.blame import Blame
 from quant.evaluate.diagnosis.causes import equalized_channels, floors, mask_constants
@@ -29,12 +27,16 @@ from quant.evaluate.diagnosis.drift import drift
 from quant.evaluate.diagnosis.remedies import Remedies
 from quant.evaluate.measure import Measurement
 from quant.evaluate.own_metric import OwnMetric, own_scores
-from quant.evaluate.reference import Reference, source_does_not_run
-from quant.evaluate.survey import survey
+from quant.evaluate.reference import Reference
 from quant.evaluate.tensor_rows import Seen, fake_quant_rows, tensor_rows
 from quant.evaluate.verdict import comparison
 from quant.importers import load
+from quant.importers.bundle import Bundle
+from quant.importers.formats import identify
 from quant.ir.graph import Model, Source
+from quant.language.bundles import quantize_bundle
+from quant.language.model import LanguageModel
+from quant.language.recipes import language_recipe
 from quant.passes.canonicalize import canonicalize
 from quant.passes.canonicalize.split_outputs import split_outputs
 from quant.plan.precision import check_overrides
@@ -43,14 +45,25 @@ from quant.search import search
 from quant.search.attempts import Attempt, Attempts
 from quant.search.climb import AIM
 from quant.search.goals import Goals
-from quant.search.quantizer import Quantizer, can_improve, uses_data
+from quant.search.lean import LeanAttempts
+from quant.search.quantizer import can_improve
+from quant.search.setting import Setting
 from quant.system.parallel import available_cores
 from quant.system.stages import Stages
 
-HELD_SHARE = 0.1
-
 
 def quantize(request: Quantize, progress: Progress, metric: OwnMetric | None = None) -> Report:
+    if identify(Path(request.model)) == "litertlm":
+        return quantize_bundle(request, partial(_quantize, progress=progress, metric=metric))
+    return _quantize(request, None, progress, metric)
+
+
+def _quantize(
+    request: Quantize,
+    bundle: Bundle | None,
+    progress: Progress,
+    metric: OwnMetric | None,
+) -> Report:
     stages = Stages(progress)
     threads = request.threads or available_cores()
     cache_dir = Path(request.cache_dir) if request.cache_dir else None
@@ -66,14 +79,19 @@ def quantize(request: Quantize, progress: Progress, metric: OwnMetric | None = N
                 "that it was made from; `fewbits compare` measures this one against that.",
             )
     with stages("clean"):
-        model, findings = canonicalize(source.model, request.recipe, request.data is not None)
+        language = LanguageModel.of(source.model)
+        recipe = language_recipe(request.recipe, source.model) if language else request.recipe
+        model, findings = canonicalize(source.model, recipe, request.data is not None)
         if request.recipe.split_outputs:
             source, model = split_outputs(source, model)
-        recipe = resolve(request.recipe, model, has_data=request.data is not None)
+        recipe = resolve(
+            recipe, model, has_data=request.data is not None or bool(language and recipe.goal)
+        )
         check_overrides(model, recipe)
     if recipe.goal and recipe.effort == "fast":  # a search needs what `balanced` measures
         recipe = replace(recipe, effort="balanced")
-    job = _Job(request, source, model, findings, threads, stages, metric)
+    setting = Setting(request, source, model, language, bundle, threads, stages)
+    job = _Job(request, source, setting, findings, threads, stages, metric)
     report = job.run(recipe)
     for safer in _safer_recipes(recipe, model, request) if request.recipe.scheme == "auto" else ():
         if _falls_short(report, safer):
@@ -89,7 +107,7 @@ def quantize(request: Quantize, progress: Progress, metric: OwnMetric | None = N
 class _Job:
     request: Quantize
     source: Source
-    model: Model
+    setting: Setting
     findings: list[Finding]
     threads: int
     stages: Stages
@@ -97,28 +115,25 @@ class _Job:
 
     def run(self, recipe: Recipe) -> Report:
         request, stages, output = self.request, self.stages, Path(self.request.output)
-        with stages("load"):
-            held_share = HELD_SHARE if uses_data(self.model, recipe) else 0
-            workload = open_workload(
-                self.model, recipe, request.data, request.eval_data, held_share
-            )
-        with Reference(self.source.model, self.threads, self.source.original) as reference:
-            with stages("calibrate"):
-                workload = survey(reference, self.model, workload, recipe)
-            quantizer = self._quantizer(recipe, workload, reference)
-            with Attempts(quantizer, reference, workload) as attempts:
-                goals = Goals(recipe.goal, attempts, self.metric) if recipe.goal else None
-                chosen, findings = search(attempts, recipe, request.recipe.scheme == "auto", goals)
-                measured = attempts.check(chosen)
-                if goals and not findings:
-                    measured = measured.allowing(goals.tolerated)
-                with stages("check"):
-                    fit, noted = check_for_target(
-                        chosen.path, chosen.quantized, request.recipe, workload.check, reference
-                    )
-                    findings += noted
-                    shutil.copyfile(chosen.path, output)
-                pictures = self._pictures(reference, chosen, measured)
+        with self.setting.attempts(recipe) as attempts:
+            workload = attempts.workload
+            goals = Goals(recipe.goal, attempts, self.metric) if recipe.goal else None
+            chosen, findings = search(attempts, recipe, request.recipe.scheme == "auto", goals)
+            measured = attempts.check(chosen)
+            if goals and not findings:
+                measured = measured.allowing(goals.tolerated)
+            with stages("check"):
+                fit, noted = check_for_target(
+                    chosen.path,
+                    chosen.quantized,
+                    request.recipe,
+                    attempts.inputs,
+                    workload.check,
+                    attempts.reference,
+                )
+                findings += noted
+                shutil.copyfile(chosen.path, output)
+            pictures = self._pictures(attempts.reference, chosen, measured)
         if chosen.trial:
             chosen.trial.chosen = True
         with stages("report"):
@@ -139,28 +154,6 @@ class _Job:
                 reference, chosen.path, chosen.quantized, measured, request.recipe
             )
 
-    def _quantizer(self, recipe: Recipe, workload: Workload, reference: Reference) -> Quantizer:
-        request, cache = self.request, None
-        if (
-            request.cache_dir
-            and request.data
-            and not any(t.states for t in reference.tasks.values())
-        ):
-            cache = StatisticsCache(
-                Path(request.cache_dir), [Path(request.model), Path(request.data)], recipe
-            )
-        try:
-            quantizer = Quantizer(
-                self.model, recipe, workload.fit, reference.tasks, self.threads, self.stages, cache
-            )
-        except RunError as error:
-            raise source_does_not_run(error) from None
-        if quantizer.target.is_device:
-            from quant.check import admit
-
-            admit.refuse_early(quantizer.model, recipe)
-        return quantizer
-
     def _report(
         self,
         attempts: Attempts,
@@ -178,7 +171,7 @@ class _Job:
         if candidate.factors and attempts.trials:
             findings += equalized_channels(seen.profiles, candidate.factors)
         if self.request.eval_data and extremes:
-            findings += drift(seen.model, extremes, workload.check, self.threads)
+            findings += drift(seen.model, extremes, attempts.inputs, self.threads)
 
         size = Size(source_bytes=self.source.tflite_bytes, bytes=chosen.bytes)
         compared = comparison(
@@ -188,7 +181,8 @@ class _Job:
             size,
             findings,
         )
-        ranked = seen if extremes or not measured.degraded else on_checked_samples(seen, measured)
+        traced = measured.degraded and not (extremes or isinstance(attempts, LeanAttempts))
+        ranked = seen if not traced else on_checked_samples(seen, measured)
         blame = Blame(candidate.model, plan, {}, {}, candidate.refitted)
         if attempts.trials or measured.degraded:  # worth its time, even at effort fast
             profiles = ranked.scaled_profiles(candidate.factors)
@@ -198,7 +192,7 @@ class _Job:
         diagnose(compared, blame, measured, remedies)
         compared.min_runtime = min_runtime(chosen.quantized, fit.target)
         spans, scaled = seen.spans({}), seen.spans(candidate.factors)
-        histograms = shown_histograms(seen.model, workload.fit, spans)
+        histograms = shown_histograms(seen.model, quantizer.fit, spans)
         shown = Seen(seen.model, spans, histograms, {t: scaled[t] for t in candidate.factors})
         return Report(
             **msgspec.structs.asdict(compared),

@@ -43,6 +43,8 @@ class Calibration:
         if self.base and self.statistics is self.base.statistics:
             return self.base.profiles
         extremes = self.statistics.extremes
+        if not extremes:
+            return {}
         return measure_profiles(
             self.model,
             self.samples,

@@ -9,6 +9,7 @@ import msgspec
 from quant.api.recipe import Kind, Recipe
 
 Verdict = Literal["ok", "goal_missed", "degraded"]
+SampleSource = Literal["eval_data", "held_out", "calibration", "self_written", "synthetic"]
 Severity = Literal["info", "warning", "error"]
 
 
@@ -82,7 +83,7 @@ class Output(Port, kw_only=True):
 class CheckedOn(msgspec.Struct, kw_only=True):
     """The samples on which the written file was measured."""
 
-    source: Literal["eval_data", "held_out", "calibration", "synthetic"]
+    source: SampleSource
     samples: int
     calibration_samples: int = 0  # those of the fit that the figures also include
 

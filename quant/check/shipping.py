@@ -23,9 +23,12 @@ _PIXELS = np.arange(256.0)
 
 
 def check_for_target(
-    path: Path, quantized: Model, asked: Recipe, calls: Calls, reference: Reference
+    path: Path, quantized: Model, asked: Recipe, calls: Calls, judged: Calls, reference: Reference
 ) -> tuple[TargetFit, list[Finding]]:
-    """Raises InputError for a file that does not fit. `asked` is the recipe as the user gave it."""
+    """Raises InputError for a file that does not fit. `asked` is the recipe as the user gave it.
+
+    `calls` are the signatures' own inputs, and `judged` the samples that the reference takes.
+    """
     backend = BACKENDS[asked.target]
     fit, findings = TargetFit(target=backend.name, accepted=True), list[Finding]()
     if backend.has_releases:
@@ -38,7 +41,7 @@ def check_for_target(
         fit, noted = admit.admit(path, quantized, asked, calls)
         findings += noted
         if backend is GPU and fit.tool and fit.accepted:
-            findings += gpu_run.judge_outputs(fit, path, quantized, calls, reference)
+            findings += gpu_run.judge_outputs(fit, path, quantized, judged, reference)
     return fit, findings
 
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from quant.api.recipe import Recipe
-from quant.api.report import CheckedOn, Finding
+from quant.api.report import CheckedOn, Finding, SampleSource
 from quant.backends.litert.runtime import default_kernels
 from quant.data import Samples, open_samples, synthetic_samples
 from quant.data.findings import data_findings
@@ -82,6 +81,7 @@ class Workload:
     synthetic: set[str | None]
     ordered: set[str | None]
     findings: list[Finding]
+    self_written: bool = False  # by a language model that came with no data
 
     @property
     def check(self) -> Calls:
@@ -97,7 +97,7 @@ class Workload:
     def in_order(self, key: str | None, samples: Samples) -> Workload:
         """With these samples as a signature's, split as a stream."""
         held = len(self.held_out[key]) / len(samples)
-        fit, held_out = _split(samples, held if held < 1 else 0, in_order=True)
+        fit, held_out = split(samples, held if held < 1 else 0, in_order=True)
         return replace(
             self,
             fit=self.fit | {key: fit},
@@ -108,12 +108,14 @@ class Workload:
     def checked_on(self, checked: Calls) -> CheckedOn:
         """The weakest source of any signature's samples."""
         calibrated = [key for key in checked if key not in self.evaluation]
-        source: Literal["eval_data", "held_out", "calibration", "synthetic"] = "eval_data"
+        source: SampleSource = "eval_data"
         if self.synthetic:
             source = "synthetic"
+        elif calibrated and self.self_written:
+            source = "self_written"
         elif calibrated:
-            split = all(len(self.fit[key]) < len(self.fit[key].samples) for key in calibrated)
-            source = "held_out" if split else "calibration"
+            apart = all(len(self.fit[key]) < len(self.fit[key].samples) for key in calibrated)
+            source = "held_out" if apart else "calibration"
         fitted = sum(len(samples.fitted) for samples in checked.values())
         count = sum(map(len, checked.values())) - fitted
         return CheckedOn(source=source, samples=count, calibration_samples=fitted)
@@ -132,7 +134,7 @@ def open_workload(
     synthetic = set()
     for entry in model.entries():
         if samples := calibration.get(entry.index):
-            fit[entry.key], held_out[entry.key] = _split(samples, held_share, is_streaming(model))
+            fit[entry.key], held_out[entry.key] = split(samples, held_share, is_streaming(model))
         elif entry.index in evaluation:
             held_out[entry.key] = Subset(evaluation[entry.index])
         else:
@@ -144,7 +146,7 @@ def open_workload(
     return Workload(fit, held_out, held_out, given, synthetic, ordered, findings)
 
 
-def _split(samples: Samples, share: float, in_order: bool) -> tuple[Subset, Subset]:
+def split(samples: Samples, share: float, in_order: bool) -> tuple[Subset, Subset]:
     count = len(samples)
     if count < _MIN_TO_SPLIT or not share:
         return Subset(samples), Subset(samples)

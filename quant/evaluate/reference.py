@@ -28,6 +28,7 @@ from quant.evaluate.metrics.base import Outputs, energy
 from quant.evaluate.reading.task import Task
 from quant.ir.graph import Entry, Model, Original
 from quant.ir.grid import Array
+from quant.methods.region import can_stream, is_heavy, run_by_regions
 
 _TIMED_RUNS = 2  # the first pays for page faults
 _MAX_KEPT_BYTES = 96 << 20
@@ -74,20 +75,17 @@ class Reference(ExitStack):
     ) -> Measurement:
         """`quantized` describes the file at `path`, and has the same entries as the source."""
         runs, outputs = runs or Runs(), []
-        for ours, theirs in zip(self.model.entries(), quantized.entries(), strict=True):
+        for ours, theirs, runner in self.counterparts(path, quantized, on):
             if (samples := calls.get(ours.key)) is None:
                 continue
-            task, runner = (
-                self.tasks[ours.key],
-                on(path, quantized, theirs.index, default_kernels(quantized)),
-            )
+            task = self.tasks[ours.key]
             keys = [(ours.index, samples.samples, index) for index in samples.indices]
             in_order = runner.streaming or task.states
             new = [key for key in keys if in_order or key not in runs.rows]
             fresh = Subset(samples.samples, [index for _, _, index in new])
             runs.rows.update(zip(new, self._rows(ours, theirs, runner, fresh), strict=True))
             if new and ours.key not in runs.seconds:
-                runs.seconds[ours.key] = runner.fastest
+                runs.seconds |= runner.seconds(ours.key)
                 if runner.kernels == "xnnpack" and not theirs.index:
                     runs.off_xnnpack = runner.idle[0].ops_off_xnnpack()
             tensors = [theirs.subgraph.outputs[place] for place in _pairing(ours, theirs)[1]]
@@ -95,6 +93,13 @@ class Reference(ExitStack):
             outputs += output_errors(ours, tensors, task, table, samples)
         seconds = {key: (self.fastest.get(key, 0.0), time) for key, time in runs.seconds.items()}
         return Measurement(outputs, seconds, runs.off_xnnpack)
+
+    def counterparts(
+        self, path: Path, quantized: Model, on: type[Runner] = Runner
+    ) -> Iterator[tuple[Entry, Entry, Runner]]:
+        """Each entry of the source and of the file, and what runs the file's."""
+        for ours, theirs in zip(self.model.entries(), quantized.entries(), strict=True):
+            yield ours, theirs, on(path, quantized, theirs.index, default_kernels(quantized))
 
     def directions_for(self, other: Model) -> dict[str | None, Directions]:
         """The tasks' directions for a model whose outputs may be in another order."""
@@ -111,6 +116,9 @@ class Reference(ExitStack):
 
     def expected(self, entry: Entry, samples: Subset, states: Mapping[int, int]) -> Iterator[Pair]:
         """Each sample with its float outputs. With `states`, those of one go into the next."""
+        if not (states or self.original) and is_heavy(self.model) and can_stream(entry.subgraph):
+            yield from self._by_regions(entry, samples)
+            return
         if entry.index not in self.runners:
             self.runners[entry.index] = self.enter_context(running(self.model, entry.index))
         runner = self.runners[entry.index]
@@ -135,15 +143,35 @@ class Reference(ExitStack):
             self.fastest[entry.key] = min(self.fastest.get(entry.key, np.inf), runner.fastest)
         runner.idle.clear()  # the packed weights are worth more as free memory
 
+    def _by_regions(self, entry: Entry, samples: Subset) -> Iterator[Pair]:
+        """XNNPACK's copy of the weights is then only ever of one block."""
+
+        def timed(seconds: float) -> None:
+            self.fastest[entry.key] = min(self.fastest.get(entry.key, np.inf), seconds)
+
+        keys = [(entry.index, samples.samples, index) for index in samples.indices]
+        new = Subset(samples.samples, [key[2] for key in keys if key not in self.kept])
+        results = run_by_regions(self.model, entry.index, new, self.threads, timed)
+        try:
+            for key in keys:
+                if (outputs := self.kept.get(key)) is None:
+                    outputs = next(results)
+                    if self.kept_bytes < _MAX_KEPT_BYTES:
+                        self.kept_bytes += sum(x.nbytes for x in outputs) + _KEPT_OVERHEAD
+                        self.kept[key] = outputs
+                yield samples.samples[key[2]], outputs
+            deque(results, 0)
+        except RunError as error:
+            raise source_does_not_run(error) from None
+
     def side_by_side(
         self, path: Path, quantized: Model, key: str | None, samples: Subset
     ) -> list[tuple[list[Array], list[Array], list[Array]]]:
         """Each sample's inputs, and the real values of the source's and the file's outputs."""
-        pairs = zip(self.model.entries(), quantized.entries(), strict=True)
-        ours, theirs = next(pair for pair in pairs if pair[0].key == key)
-        caller = _Caller(
-            Runner(path, quantized, theirs.index, default_kernels(quantized)), ours, theirs, {}
+        ours, theirs, runner = next(
+            c for c in self.counterparts(path, quantized) if c[0].key == key
         )
+        caller = _Caller(runner, ours, theirs, {})
         return [(x, *_both(y, caller(x))) for x, y in list(self.expected(ours, samples, {}))]
 
     def _rows(self, ours: Entry, theirs: Entry, runner: Runner, samples: Subset) -> list[Array]:

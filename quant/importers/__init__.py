@@ -38,10 +38,10 @@ def load(
 
 def _load_lite(path: Path, format: Format, recipe: Recipe, cache_dir: Path | None) -> Source:
     """A .tflite file, or what TensorFlow's converter makes one of."""
-    if format == "tflite":
-        from quant.importers.tflite import load_tflite
+    if format in ("tflite", "litertlm"):
+        from quant.importers.tflite import load_bundled, load_tflite
 
-        return load_tflite(path, recipe)
+        return (load_tflite if format == "tflite" else load_bundled)(path, recipe)
 
     from quant.importers import cache
 

@@ -11,11 +11,11 @@ from quant.api.errors import InputError
 from quant.importers.checkpoints import refuse_checkpoint_file, refuse_checkpoint_members
 from quant.system import archives
 
-Format = Literal["tflite", "keras", "h5", "saved_model", "graph_def", "onnx"]
+Format = Literal["tflite", "litertlm", "keras", "h5", "saved_model", "graph_def", "onnx"]
 
 FORMATS = (
-    "a .onnx, .tflite, .keras or .h5 file, a SavedModel or a .onnx with its external data "
-    "(a folder, or a zip or tar archive of it), or a frozen GraphDef (.pb)"
+    "a .onnx, .tflite, .litertlm, .keras or .h5 file, a SavedModel or a .onnx with its external "
+    "data (a folder, or a zip or tar archive of it), or a frozen GraphDef (.pb)"
 )
 # The file that marks a folder or an archive as a model.
 MARKERS: dict[str, Format] = {"saved_model.pb": "saved_model", "model.weights.h5": "keras"}
@@ -25,6 +25,7 @@ _GLANCE_BYTES = 1 << 20  # of a tar, which has room for 2,000 names in that
 _LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 _FIRST_BYTES: dict[bytes, Format] = {
     rb"....TFL3": "tflite",
+    rb"LITERTLM": "litertlm",
     rb"\x89HDF\r\n\x1a\n": "h5",
     # A GraphDef opens with a node, and a node with its name and its op.
     rb"\n%b\n%b[\w./>-]+\x12.[A-Za-z_]" % (_LENGTH, _LENGTH): "graph_def",

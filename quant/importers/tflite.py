@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from quant.api.errors import InputError
@@ -12,6 +14,16 @@ from quant.importers.constants import expand_constants
 from quant.importers.signatures import keep_signature
 from quant.importers.trained.stored import adopt_stored_grids
 from quant.ir.graph import Model, Source, Tensor
+
+
+def load_bundled(path: Path, recipe: Recipe) -> Source:
+    """The main model of a .litertlm bundle. Its weights stay mapped once the copy has no name."""
+    from quant.importers.bundle import Bundle
+
+    bundle = Bundle.open(path)
+    with tempfile.NamedTemporaryFile(suffix=".tflite") as file:
+        bundle.copy_section(bundle.models[0], file)
+        return replace(load_tflite(Path(file.name), recipe), format="litertlm")
 
 
 def load_tflite(path: Path, recipe: Recipe) -> Source:

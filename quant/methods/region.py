@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
@@ -22,7 +22,14 @@ from quant.system.parallel import ordered_map
 Batch = Array | list[Array]
 
 _REGION_VALUES = 8 << 20  # of weights, which XNNPACK copies for each interpreter
+_BATCH_BYTES, _LIVE_TENSORS, _MOST_SAMPLES = 192 << 20, 3, 256
 _THREAD_WORK = 1 << 31  # multiplications, below which another interpreter does not pay
+
+
+def is_heavy(model: Model) -> bool:
+    """Whether its weights would take more memory than a batch of its activations does."""
+    sizes = {t.weight: t.size for t in model.tensors() if t.is_constant and t.is_float}
+    return 4 * sum(sizes.values()) > _BATCH_BYTES
 
 
 def can_stream(subgraph: Subgraph) -> bool:
@@ -31,12 +38,13 @@ def can_stream(subgraph: Subgraph) -> bool:
     return plain and all(has_role(op, "composite") for op in subgraph.ops if op.callees)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Region:
     """A run of ops, as a model of its own. `subgraphs` has those that the ops call."""
 
     graph: Subgraph
     subgraphs: Sequence[Subgraph]
+    fastest: float = float("inf")
 
     def run(self, samples: Sequence[list[Array]], threads: int) -> Iterator[list[Array]]:
         model = Model([*self.subgraphs, runnable(self.graph)])
@@ -55,10 +63,11 @@ class Region:
                 except Empty:
                     session = Session(source)
                 results = session.run(inputs)
+                self.fastest = min(self.fastest, session.fastest)
                 idle.put(session)
                 return results
 
-            alone = size > 4 * _REGION_VALUES or work < _THREAD_WORK
+            alone = size > 2 * _REGION_VALUES or work < _THREAD_WORK
             yield from ordered_map(run, samples, 1 if alone else threads)
 
 
@@ -75,6 +84,7 @@ class Stream:
         self.count = len(samples)
         self.subgraphs = subgraphs
         self.threads = threads
+        self.seconds = 0.0  # that one sample has taken so far, at best
         self.values: dict[Tensor, Batch] = {}
         self._store(inputs, iter(samples))
 
@@ -101,7 +111,8 @@ class Stream:
         inputs = [tensor for tensor in read if tensor in self.values]
         samples = [[np.asarray(self.values[t][i]) for t in inputs] for i in range(self.count)]
         region = Region(Subgraph(inputs, results, list(ops)), self.subgraphs)
-        return region.run(samples, self.threads)
+        yield from region.run(samples, self.threads)
+        self.seconds += region.fastest
 
     def _store(self, tensors: Sequence[Tensor], samples: Iterator[Sequence[Array]]) -> None:
         for sample, found in enumerate(samples):
@@ -127,3 +138,22 @@ def _regions(ops: Sequence[Op]) -> list[tuple[int, int]]:
             held = 0
         held += size
     return list(zip(starts, [*starts[1:], len(ops)], strict=True))
+
+
+def run_by_regions(
+    model: Model,
+    index: int,
+    samples: Sequence[Sequence[Array]],
+    threads: int,
+    timed: Callable[[float], None] = lambda seconds: None,
+) -> Iterator[list[Array]]:
+    """A subgraph's outputs for each sample. `timed` is told how long one whole run takes."""
+    subgraph = model.subgraphs[index]
+    inner = (t.size for t in subgraph.tensors() if not t.is_constant and t not in subgraph.outputs)
+    count = max(_BATCH_BYTES // (_LIVE_TENSORS * 4 * max(inner, default=1) + 1), 1)
+    count = min(count, _MOST_SAMPLES)
+    for start in range(0, len(samples), count):
+        batch = [samples[place] for place in range(start, min(start + count, len(samples)))]
+        stream = Stream(subgraph.inputs, batch, model.subgraphs, threads)
+        yield from stream.finish(subgraph.ops, subgraph.outputs)
+        timed(stream.seconds)

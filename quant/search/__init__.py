@@ -7,7 +7,9 @@ from quant.api.report import Finding
 from quant.search.attempts import Attempt, Attempts
 from quant.search.climb import Climb
 from quant.search.goals import Goals
+from quant.search.lean import LeanAttempts
 from quant.search.quantizer import can_improve
+from quant.search.widths import WidthClimb
 
 
 def search(
@@ -20,8 +22,9 @@ def search(
             only = attempts.write(quantizer.quick(recipe))
         return only, goals.missed(only) if goals else []
     with quantizer.stages("improve"):
+        lean = isinstance(attempts, LeanAttempts)
         if goals:
-            return Climb(attempts, recipe).reach(goals)
-        if may_widen:
+            return (WidthClimb if lean else Climb)(attempts, recipe).reach(goals)
+        if may_widen and not lean:
             return Climb(attempts, recipe).widen()
         return attempts.best(recipe, recipe.scheme), []

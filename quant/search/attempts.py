@@ -48,6 +48,7 @@ class Attempts(ExitStack):
         self.quantizer = quantizer
         self.reference = reference
         self.workload = workload
+        self.inputs = workload.check  # what each of the file's signatures takes
         self.trials: list[Trial] = []
         self.last_drafts: tuple[Candidate, Candidate] | None = None
         further: Effort = "balanced" if quantizer.recipe.effort == "fast" else "max"

@@ -15,7 +15,6 @@ from quant.analysis.statistics import Statistics, Wanted, calibrate, visible_in
 from quant.analysis.store import StatisticsCache
 from quant.api.recipe import Recipe
 from quant.api.report import Finding
-from quant.backends.litert.runtime import LARGE_MODEL_BYTES, default_kernels
 from quant.backends.registry import backend_for
 from quant.data.workload import Calls
 from quant.evaluate.reading.task import Task
@@ -65,7 +64,7 @@ class Candidate:
 def can_improve(model: Model, recipe: Recipe) -> bool:
     """Whether the effort allows it, and anything is left that training has not settled."""
     allowed = recipe.effort != "fast" and recipe.scheme != "float16"
-    return allowed and not _is_settled(model) and default_kernels(model) == "xnnpack"
+    return allowed and not _is_settled(model)
 
 
 def _is_settled(model: Model) -> bool:
@@ -81,9 +80,12 @@ def _spelling(model: Model) -> tuple[object, ...]:
     return tuple(op.signature for op in model.ops())
 
 
+def needs_ranges(recipe: Recipe) -> bool:
+    return recipe.has_integer_ops or {recipe.ends.input, recipe.ends.output} != {"float32"}
+
+
 def uses_data(model: Model, recipe: Recipe) -> bool:
-    integer_ends = {recipe.ends.input, recipe.ends.output} != {"float32"}
-    return recipe.has_integer_ops or integer_ends or can_improve(model, recipe)
+    return needs_ranges(recipe) or can_improve(model, recipe)
 
 
 class Quantizer:
@@ -210,9 +212,6 @@ class Quantizer:
             return []
         if not self.fit:
             return [skipped("GPTQ", Objection("there is no data", "Give calibration data."))]
-        if default_kernels(model) != "xnnpack":
-            reason = f"the model has over {LARGE_MODEL_BYTES >> 20} MB of weights"
-            return [skipped("Fitting", Objection(reason, "Its weights were rounded to nearest."))]
         return [
             found for method in METHODS for found in method.findings(candidate.plan, model, recipe)
         ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import tempfile
 import time
 from collections import Counter
@@ -21,7 +22,7 @@ from quant.backends.litert.writer import serialize, write
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Array
 from quant.ops.fake_quant import replay
-from quant.ops.roles import is_streaming
+from quant.ops.roles import has_role, is_streaming
 from quant.system.pages import map_file, release_pages
 from quant.system.parallel import ordered_map
 
@@ -50,7 +51,10 @@ class RunError(FewbitsError):
 
 def default_kernels(model: Model) -> Kernels:
     """XNNPACK, unless its copy of the weights would double the memory of a large job."""
-    weights = sum(4 * tensor.size for tensor in model.tensors() if tensor.is_constant)
+    floats = {t.weight: t.size for t in model.tensors() if t.is_constant and t.is_float}
+    # XNNPACK also holds what a conversion makes of a constant.
+    converted = (op for op in model.ops() if has_role(op, "conversion") and op.input(0).is_constant)
+    weights = 4 * (sum(floats.values()) + sum(op.output.size for op in converted))
     return "xnnpack" if weights < LARGE_MODEL_BYTES else "builtin"
 
 
@@ -78,8 +82,9 @@ class Session:
             raise RunError(error) from None
         self.outputs = self.native.OutputIndices().tolist()
         if subgraph:
-            content = source if isinstance(source, bytes) else map_file(source)
-            self.inputs, self.outputs = subgraph_ends(content, subgraph)
+            self.inputs, self.outputs = _ends(source, subgraph)
+        self.source = source
+        self.others: dict[int, Session] = {}
         self.subgraph = subgraph
         self.shapes: list[tuple[int, ...]] = []
         self.fastest = float("inf")
@@ -96,6 +101,15 @@ class Session:
             return [self._read(index) for index in self.outputs]
         except (RuntimeError, ValueError) as error:
             raise RunError(error) from None
+
+    def at(self, subgraph: int) -> Session:
+        """Another subgraph of the file, on the same interpreter and so with no further memory."""
+        if subgraph not in self.others:
+            other = self.others[subgraph] = copy.copy(self)
+            other.inputs, other.outputs = _ends(self.source, subgraph)
+            other.subgraph, other.shapes, other.fastest = subgraph, [], float("inf")
+            other.others = {}
+        return self.others[subgraph]
 
     def _read(self, index: int) -> Array:
         try:
@@ -131,6 +145,10 @@ class Session:
                 seen.add(node)
                 stack += native.NodeInputs(node).tolist()
         return dict(Counter(native.NodeName(node) for node in sorted(seen - set(delegates))))
+
+
+def _ends(source: Path | bytes, subgraph: int) -> tuple[list[int], list[int]]:
+    return subgraph_ends(source if isinstance(source, bytes) else map_file(source), subgraph)
 
 
 class Runner:
@@ -172,6 +190,10 @@ class Runner:
     @property
     def fastest(self) -> float:
         return min((session.fastest for session in self.idle), default=0.0)
+
+    def seconds(self, key: str | None) -> dict[str | None, float]:
+        """The fastest run of each signature that a call of this one has involved."""
+        return {key: self.fastest}
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from quant.passes.canonicalize.input_shapes import sized_inputs
 from quant.passes.canonicalize.joins import hoist_over_joins
 from quant.passes.canonicalize.plugins import replace_transposed_conv_plugin
 from quant.passes.canonicalize.recurrent import expand_recurrent
-from quant.passes.canonicalize.specialize import specialized, steps_to_unroll
+from quant.passes.canonicalize.specialize import keeps_composites, specialized, steps_to_unroll
 from quant.passes.canonicalize.steps import fold_gate_biases, hoist_projections, pack_rows
 from quant.passes.canonicalize.variables import freeze_variables
 from quant.passes.layout.transposes import cancel_transposes
@@ -31,10 +31,11 @@ def canonicalize(
     freeze_variables(model)
     verifier.after("freeze_variables", model)
     max_steps = steps_to_unroll(recipe, has_data)
-    model = specialized(model, sized_inputs(model, recipe), max_steps)
+    composites = keeps_composites(recipe, has_data)
+    model = specialized(model, sized_inputs(model, recipe), max_steps, composites)
     if findings := expand_recurrent(model, recipe):
         verifier.after("expand_recurrent", model)
-        model = specialized(model, {}, max_steps)
+        model = specialized(model, {}, max_steps, composites)
     for subgraph in model.subgraphs:
         findings += replace_transposed_conv_plugin(subgraph)
     verifier.after("specialize", model)

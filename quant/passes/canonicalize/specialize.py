@@ -12,12 +12,14 @@ from dataclasses import replace
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
 from quant.backends.litert.reader import MAX_TENSORS
+from quant.backends.litert.releases import is_later
 from quant.ir.dtypes import OPAQUE_TYPES
 from quant.ir.edit import prune
 from quant.ir.graph import Model, Op, Subgraph, Tensor
+from quant.ir.options import Composite
 from quant.ops.chain import identity
 from quant.ops.registry import definition
-from quant.ops.roles import constant_filter, has_role, result_shapes
+from quant.ops.roles import constant_filter, filter_of, has_role, result_shapes, weights_of
 from quant.passes.canonicalize.evaluator import Evaluator
 from quant.passes.canonicalize.lists import Lists
 
@@ -40,10 +42,18 @@ def steps_to_unroll(recipe: Recipe, has_data: bool) -> int:
     return MAX_UNROLLED_STEPS if recipe.target == "litert" else MAX_UNROLLED_OPS
 
 
-def specialized(model: Model, inputs: Mapping[Tensor, Tensor], max_steps: int) -> Model:
+def keeps_composites(recipe: Recipe, has_data: bool) -> bool:
+    """LiteRT's delegates have float kernels for them, without which attention is far slower."""
+    known = recipe.target == "litert" and not is_later("litert-1.2", recipe.runtime or "litert-1.2")
+    return known and not steps_to_unroll(recipe, has_data)
+
+
+def specialized(
+    model: Model, inputs: Mapping[Tensor, Tensor], max_steps: int, composites: bool = False
+) -> Model:
     """`inputs` replaces the entries' inputs. The entries keep their keys and their order."""
     entries = model.entries()
-    shared = _Shared(model, max_steps, [entry.subgraph for entry in entries])
+    shared = _Shared(model, max_steps, composites, [entry.subgraph for entry in entries])
     for place, entry in enumerate(entries):
         sized = [inputs.get(tensor, tensor) for tensor in entry.subgraph.inputs]
         shared.built[place] = _Walk(shared).build(entry.subgraph, sized, sized, is_entry=True)
@@ -53,9 +63,12 @@ def specialized(model: Model, inputs: Mapping[Tensor, Tensor], max_steps: int) -
 
 
 class _Shared:
-    def __init__(self, source: Model, max_steps: int, built: list[Subgraph]) -> None:
+    def __init__(
+        self, source: Model, max_steps: int, composites: bool, built: list[Subgraph]
+    ) -> None:
         self.source = source.subgraphs
         self.max_steps = max_steps
+        self.composites = composites
         self.built = built
         self.initializers: dict[int, int] = {}
         self.evaluator = Evaluator()
@@ -184,7 +197,7 @@ class _Walk:
 
     def _called(self, op: Op, suffix: str) -> list[Tensor]:
         callees = [self.shared.source[index] for index in op.callees]
-        if has_role(op, "composite"):
+        if has_role(op, "composite") and not (self.shared.composites and _has_kernel(op, *callees)):
             return self._inline(callees[0], op.operands, f"{suffix}/{len(self.ops)}")
         if has_role(op, "branch") and op.input(0).is_constant:
             return self._inline(callees[not op.input(0).values.all()], op.operands[1:], suffix)
@@ -275,6 +288,20 @@ class _Walk:
             return op.outputs
         kept.outputs = staying(op.outputs)
         return [passed[place] if place in moved else t for place, t in enumerate(op.outputs)]
+
+
+def _has_kernel(composite: Op, body: Subgraph) -> bool:
+    """Whether it is one of LiteRT's own, of fixed size, and hides no weights from the plan."""
+    own = (composite.options_as(Composite).name or "").startswith("odml.")
+    sized = not any(t.open_shape for t in (*body.inputs, *composite.outputs))
+    inside = any(op.callees or op.trained_grid or weights_of(op) for op in body.ops)
+    passed = {
+        inner
+        for outer, inner in zip(composite.operands, body.inputs, strict=False)
+        if outer.is_constant
+    }
+    multiplied = any(filter_of(op) and passed.intersection(op.operands) for op in body.ops)
+    return own and sized and not (inside or multiplied)
 
 
 def _renamed(tensor: Tensor, suffix: str) -> Tensor:
