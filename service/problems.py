@@ -21,7 +21,7 @@ PROBLEMS = {
     "wrong_project": (409, "The key is not of the project that the request names."),
     "in_use": (409, "A queued or running job needs this upload."),
     "job_active": (409, "The job is queued or running."),
-    "no_result": (409, "The job has not succeeded."),
+    "no_result": (409, "The job has not succeeded, or its result has no such form."),
     "idempotency_conflict": (409, "This Idempotency-Key was used with another body."),
     "too_large": (413, "The body is over the limit."),
     "invalid_request": (422, "A parameter or a field of the body is not valid."),

@@ -138,7 +138,8 @@ class Webhook(msgspec.Struct):
 class Job(msgspec.Struct, kw_only=True):
     """One quantization. The fields from `verdict` to `sha256` describe its result.
 
-    `degraded` is also true of a poor file whose verdict is `goal_missed`.
+    `degraded` is also true of a poor file whose verdict is `goal_missed`. `format` is `tflite`,
+    or `litertlm` for a bundle.
     """
 
     id: str
@@ -157,6 +158,7 @@ class Job(msgspec.Struct, kw_only=True):
     bytes: int | None
     source_bytes: int | None
     latency_ms: float | None
+    format: str | None = None
     sha256: str | None
     model_id: str
     model_name: str

@@ -14,6 +14,7 @@ from quant.api.recipe import parse_recipe
 from quant.api.report import DataSummary, ModelSummary, Report
 from quant.api.requests import InspectData, InspectModel, Quantize
 from quant.importers import TENSORFLOW_MODULE
+from quant.importers.formats import identify
 from quant.process import child
 from quant.process.spawn import Child, Launcher
 from quant.system.cache import sha256_of
@@ -166,7 +167,7 @@ def _publish(attempt: Attempt[JobRow], output: Path, report: Report) -> None:
                 for table, rows in batch.items():
                     session.execute(insert(table), rows)
                 if is_last:
-                    row.bytes, row.sha256 = size, sha256
+                    row.bytes, row.sha256, row.format = size, sha256, identify(output)
                     for column, value in results.headline(report).items():
                         setattr(row, column, value)
                     leases.end(session, row, "succeeded")

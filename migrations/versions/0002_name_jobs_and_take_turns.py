@@ -21,6 +21,7 @@ def upgrade() -> None:
         sa.Column("model_sha256", sa.Text()),
         sa.Column("search_text", sa.Text(), nullable=False, server_default=""),
         sa.Column("degraded", sa.Boolean(), nullable=False, server_default=sa.false()),
+        sa.Column("format", sa.Text()),
         sa.Column("loss", sa.Double()),
         sa.Column("worst_sqnr_db", sa.Double()),
         sa.Column("checked_on", sa.JSON()),
@@ -71,6 +72,7 @@ def _fill_jobs(
                 "degraded": report["verdict"] == "degraded"
                 or any(finding["code"] == "degraded" for finding in report["findings"]),
                 "worst_sqnr_db": min((port["sqnr_db"] for port in report["outputs"]), default=None),
+                "format": "tflite",
                 "checked_on": report["checked_on"],
             }
         connection.execute(jobs.update().filter_by(id=job_id).values(values))

@@ -60,6 +60,7 @@ _JOB = {
     "bytes": 25_960,
     "source_bytes": 88_412,
     "latency_ms": 0.04,
+    "format": "tflite",
     "sha256": _SHA256[::-1],
     "model_id": _MODEL_ID,
     "model_name": "model.tflite",

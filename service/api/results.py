@@ -29,8 +29,7 @@ def _succeeded(id: str, stack: TheStack, project: Project) -> JobRow:
     with stack.database.read() as session:
         job = jobs.find(session, project, id)
     if job.status in ACTIVE:
-        remedy = f"GET /v1/jobs/{job.id}?wait=30 holds until it ends."
-        raise FewbitsError("no_result", f"The job is still {job.status}. {remedy}")
+        raise FewbitsError("no_result", f"The job is still {job.status}. Wait for it to end.")
     if job.status != "succeeded":
         cause = job.error["message"] if job.error else "It was cancelled."
         raise FewbitsError("no_result", f"The job has no result. {cause}")
@@ -38,6 +37,16 @@ def _succeeded(id: str, stack: TheStack, project: Project) -> JobRow:
 
 
 Succeeded = Annotated[JobRow, Depends(_succeeded)]
+
+
+def _plain_model(job: Succeeded) -> JobRow:
+    if job.format != "tflite":
+        message = f"The result is a .{job.format} bundle, which has no C array. Download the file."
+        raise FewbitsError("no_result", message)
+    return job
+
+
+PlainModel = Annotated[JobRow, Depends(_plain_model)]
 Pictures = Annotated[bool, Query(description="Add the pictures, which show samples of the data.")]
 
 
@@ -47,16 +56,16 @@ def _saved_as(job: JobRow, suffix: str, shown: str = "attachment") -> dict[str, 
     return {"Content-Disposition": f"{shown}; filename=\"{plain}\"; filename*=UTF-8''{name}"}
 
 
-@router.get("/model", **operation("Download the .tflite file", BINARY, *PROBLEMS))
+@router.get("/model", **operation("Download the quantized file", BINARY, *PROBLEMS))
 def download_model(job: Succeeded, stack: TheStack, caller: TheCaller) -> Response:
     """The ETag is the file's SHA-256."""
     headers = {"Content-Length": str(job.bytes), "ETag": f'"{job.sha256}"'}
     chunks = caller.while_valid(results.read_artifact(stack.database, job.id, "model"))
-    return StreamingResponse(chunks, 200, headers | _saved_as(job, ".tflite"), BINARY)
+    return StreamingResponse(chunks, 200, headers | _saved_as(job, f".{job.format}"), BINARY)
 
 
 @router.get("/model.cc", **operation("Download the model as a C array", "text/x-c", *PROBLEMS))
-def download_c_source(job: Succeeded, stack: TheStack, caller: TheCaller) -> Response:
+def download_c_source(job: PlainModel, stack: TheStack, caller: TheCaller) -> Response:
     from quant.backends import c_array
 
     chunks = caller.while_valid(results.read_artifact(stack.database, job.id, "model"))
@@ -65,7 +74,7 @@ def download_c_source(job: Succeeded, stack: TheStack, caller: TheCaller) -> Res
 
 
 @router.get("/model.h", **operation("Download the C array's header", "text/x-c", *PROBLEMS))
-def download_c_header(job: Succeeded, stack: TheStack) -> Response:
+def download_c_header(job: PlainModel, stack: TheStack) -> Response:
     """It declares the array, and gives the scales and the ops that firmware needs."""
     from quant.backends import c_array
 

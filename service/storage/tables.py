@@ -194,6 +194,7 @@ class JobRow(WorkRow):
     bytes: Mapped[int | None]
     source_bytes: Mapped[int | None]
     latency_ms: Mapped[float | None]
+    format: Mapped[str | None]
     sha256: Mapped[str | None]
 
     webhook_url: Mapped[str | None]

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from service.storage.tables import JobRow
+from service.storage.tables import ChunkRow, JobRow
 from testkit.caller import problem
 
 
@@ -111,3 +111,14 @@ def test_a_degraded_file_is_found_whatever_its_verdict(stack, local, body, case)
     assert local.get("/v1/summary").json()["degraded"] == 2
     assert found(local, latest_per_model=True) == [ids[3], other]
     assert found(local, latest_per_model=True, verdict="degraded") == [ids[2]]
+
+
+def test_a_bundle_is_downloaded_as_one(stack, local, body):
+    path = f"/v1/jobs/{(job_id := local.submit(body))}"
+    with stack.write() as session:
+        row = session.get(JobRow, job_id)
+        row.status, row.format, row.bytes = "succeeded", "litertlm", 8
+        session.add(ChunkRow(job_id=job_id, artifact="model", position=0, data=b"LITERTLM"))
+    assert "model_quantized.litertlm" in local.get(f"{path}/model").headers["content-disposition"]
+    for part in ("model.cc", "model.h"):
+        assert problem(local.get(f"{path}/{part}")) == (409, "no_result")
