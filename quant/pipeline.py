@@ -198,7 +198,7 @@ class _Job:
             **msgspec.structs.asdict(compared),
             recipe=candidate.recipe,
             target=fit,
-            tensors=tensor_rows(chosen.quantized, candidate.model, shown),
+            tensors=tensor_rows(chosen.quantized, candidate.model, shown, self.source.model),
             fake_quants=fake_quant_rows(self.source, plan, chosen.quantized),
             trials=attempts.trials,
             stage_seconds={},

@@ -36,9 +36,10 @@ class Seen:
     equalized: Mapping[Tensor, Range]
 
 
-def tensor_rows(written: Model, fitted: Model, seen: Seen) -> list[TensorStatistics]:
+def tensor_rows(written: Model, fitted: Model, seen: Seen, source: Model) -> list[TensorStatistics]:
     """`written` was lowered from `fitted`. A weight that several tensors share is listed once."""
-    originals = {op.output: weights for op in seen.model.ops() if (weights := weights_of(op))}
+    folded = {op.output: weights for op in seen.model.ops() if (weights := weights_of(op))}
+    originals = _constants_by_name(source)
     readers = {weights: op for op in fitted.ops() if (weights := weights_of(op)) and weights.size}
     longest = _longest_listed(
         t.grid.scale
@@ -50,8 +51,11 @@ def tensor_rows(written: Model, fitted: Model, seen: Seen) -> list[TensorStatist
         if form_of in readers and tensor.is_constant and tensor.weight not in listed:
             listed.add(tensor.weight)
             op = readers[form_of]
-            span, counts = _count(originals.get(op.output, form_of).values)
+            unfitted = folded.get(op.output, form_of)
+            original = originals.get((unfitted.name, unfitted.size)) or unfitted
+            span, counts = _count(original.values)
             scaled = any(each in seen.equalized for each in (*op.operands, op.output))
+            scaled |= original.weight is not unfitted.weight and span != _span(unfitted.values)
             equalized = _span(form_of.values) if scaled else None
             release_pages(tensor.size)
         elif form_of in seen.spans:
@@ -74,6 +78,16 @@ def tensor_rows(written: Model, fitted: Model, seen: Seen) -> list[TensorStatist
             )
         )
     return rows
+
+
+def _constants_by_name(model: Model) -> dict[tuple[str, int], Tensor | None]:
+    """By name and size. None stands for several that share them."""
+    found: dict[tuple[str, int], Tensor | None] = {}
+    for tensor in model.tensors():
+        if tensor.is_constant and tensor.is_float:
+            first = found.setdefault(key := (tensor.name, tensor.size), tensor)
+            found[key] = first if first and first.weight is tensor.weight else None
+    return found
 
 
 def _forms(written: Model, fitted: Model) -> Iterator[tuple[int, Tensor, Tensor]]:

@@ -109,6 +109,15 @@ def test_what_was_seen_is_the_sources_even_after_equalization(tmp_path):
     assert (row.min, row.max) == (weights.min(), weights.max()) != row.equalized
 
 
+def test_weights_are_the_sources_even_after_a_factor_is_folded_into_them(tmp_path):
+    net = Builder()
+    weights = net.weights(8, 8)
+    y = net.binary("MUL", net.dense(net.input([1, 8]), 8, weights=weights), net.constant(10.0))
+    row = expect_the_files_tensors(convert(tmp_path, net.model(y), scheme="w8a8"))[weights.name]
+    assert (row.min, row.max) == (weights.values.min(), weights.values.max())
+    assert row.equalized == pytest.approx((10 * row.min, 10 * row.max))
+
+
 def test_the_longest_lists_of_scales_are_left_out_past_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(tensor_rows, "MAX_LISTED_SCALES", 90)
     rows = expect_the_files_tensors(convert(tmp_path, two_layers(), scheme="w8a8")).values()
