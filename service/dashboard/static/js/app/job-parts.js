@@ -19,9 +19,6 @@ export const STATUSES = {
 
 export const MAX_NAME = 200;
 export const jobTitle = (job) => job.name || job.model_name;
-/** A bundle comes back as a bundle. */
-export const resultSuffix = (job) =>
-  /\.litertlm$/i.test(job.model_name) ? ".litertlm" : ".tflite";
 export const worstSqnr = (job) => job.worst_sqnr_db ?? job.sqnr_db;
 
 export const statusBadges = (job) =>

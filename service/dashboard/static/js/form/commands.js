@@ -1,6 +1,5 @@
 // The form's job as shell commands.
 import { url } from "../app/api.js";
-import { resultSuffix } from "../app/job-parts.js";
 import { h } from "../lib/dom.js";
 import { codeBlock } from "../lib/widgets.js";
 
@@ -31,7 +30,7 @@ function fewbitsCommand(request) {
     rest.length && "--recipe -",
     request.name && `--name=${quote(request.name)}`,
     `--server ${quote(url("").slice(0, -"/v1/".length))}`,
-    `-o quantized${resultSuffix(request)}`,
+    `-o quantized.${/\.litertlm$/i.test(request.model_name) ? "litertlm" : "tflite"}`,
   );
   return (rest.length ? `printf %s ${file} |\n` : "") + command;
 }

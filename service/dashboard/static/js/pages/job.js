@@ -1,14 +1,6 @@
 // One job: its progress, then its result or why there is none.
 import { follow, get, isActive, search, url } from "../app/api.js";
-import {
-  cancelJob,
-  deleteJob,
-  filesOf,
-  jobTitle,
-  renameJob,
-  resultSuffix,
-  submitJob,
-} from "../app/job-parts.js";
+import { cancelJob, deleteJob, filesOf, jobTitle, renameJob, submitJob } from "../app/job-parts.js";
 import { describeRecipe, merge } from "../app/recipes.js";
 import { attempt, emptyState, iconButton, pageHead } from "../app/states.js";
 import { remember } from "../app/visit.js";
@@ -20,15 +12,10 @@ import { codeBlock, notice } from "../lib/widgets.js";
 import { resultView } from "../result/view.js";
 import { rerunCard } from "./results-table.js";
 
-const EXPORTS = [
-  ["report.html", "Report as one HTML page"],
-  ["report", "Report as JSON"],
-  ["statistics.csv", "Tensor statistics as CSV"],
+const C_ARRAY = [
   ["model.cc", "C array (.cc)"],
   ["model.h", "C header (.h)"],
-  ["log", "Log"],
 ];
-const WITH_PICTURES = ["report.html?pictures=true", "The same, with pictures of your data"];
 const DATA_ROLES = { dataset: "calibration data", eval_dataset: "evaluation data" };
 
 export async function jobPage(route) {
@@ -106,10 +93,17 @@ async function result(job, { query, signal }) {
 
 function downloads(job, { pictures = [] }) {
   const link = (file) => ({ href: url(`jobs/${job.id}/${file}`), download: "" });
-  const exports = pictures.length ? EXPORTS.toSpliced(1, 0, WITH_PICTURES) : EXPORTS;
+  const exports = [
+    ["report.html", "Report as one HTML page"],
+    pictures.length && ["report.html?pictures=true", "The same, with pictures of your data"],
+    ["report", "Report as JSON"],
+    ["statistics.csv", "Tensor statistics as CSV"],
+    ...(job.format === "litertlm" ? [] : C_ARRAY),
+    ["log", "Log"],
+  ].filter(Boolean);
   return h(
     "div.row",
-    h("a.button.primary", link("model"), icon("download"), `Download ${resultSuffix(job)}`),
+    h("a.button.primary", link("model"), icon("download"), `Download .${job.format ?? "tflite"}`),
     menu(
       "More",
       exports.map(([file, label]) => h("a", link(file), label)),

@@ -4,10 +4,10 @@ import { QUALITY_COLUMNS, downloadButton, statusBadges, worstSqnr } from "../app
 import { h, icon, refill } from "../lib/dom.js";
 import { bytes, milliseconds } from "../lib/format.js";
 import { card, name, notice, pagedTable, table } from "../lib/widgets.js";
+import { SAMPLES } from "../result/verdict.js";
 
 const PAGE_SIZE = 20;
-// From the samples that show most about new data to those that show least.
-const EVIDENCE = ["eval_data", "held_out", "calibration", "synthetic", undefined];
+const EVIDENCE = [...Object.keys(SAMPLES), undefined];
 const evidence = (job) => EVIDENCE.indexOf(job.checked_on?.source);
 
 /** Jobs with the same basis were measured on the same samples. */

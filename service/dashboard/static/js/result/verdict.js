@@ -13,11 +13,13 @@ export const VERDICTS = {
   degraded: { tone: "bad", label: "Degraded", headline: "Degraded: too far from the source model" },
 };
 
-// By source: a word for the samples, and what follows "samples" in a sentence.
-const SAMPLES = {
+// By source, from the one that shows most about new data: a word for the samples, and what follows
+// "samples" in a sentence.
+export const SAMPLES = {
   eval_data: ["evaluation", "of the evaluation data"],
   held_out: ["held-out", "kept out of the fit"],
   calibration: ["calibration", "of the calibration data, so new data may fare worse"],
+  self_written: ["self-written", "of text that the source model wrote itself"],
   synthetic: ["synthetic", "of synthetic input; add evaluation data for figures to rely on"],
 };
 
