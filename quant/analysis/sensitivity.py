@@ -98,8 +98,7 @@ def measure_effects(
     model: Model, index: int, samples: Subset, directions: Directions, threads: int
 ) -> dict[Tensor, Effect]:
     subgraph = model.subgraphs[index]
-    traced = [t for t in subgraph.tensors() if not t.is_constant and _is_numeric(t)]
-    traced = list(dict.fromkeys([*traced, *subgraph.outputs]))
+    traced = traced_tensors(subgraph)
     totals: dict[Tensor, _Sums] = {}
     with running(model, index, traced) as runner:
 
@@ -125,11 +124,11 @@ def measure_effects(
     }
 
 
-def _is_numeric(tensor: Tensor) -> bool:
-    return (
-        tensor.dtype in ("float32", "complex64", "int32", "int64", "bool")
-        and not tensor.is_variable
-    )
+def traced_tensors(subgraph: Subgraph) -> list[Tensor]:
+    """Those whose values a gradient may need."""
+    numeric = ("float32", "complex64", "int32", "int64", "bool")
+    live = (t for t in subgraph.tensors() if not (t.is_constant or t.is_variable))
+    return list(dict.fromkeys([*(t for t in live if t.dtype in numeric), *subgraph.outputs]))
 
 
 def _backpropagate(

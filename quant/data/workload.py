@@ -21,6 +21,23 @@ SYNTHETIC_SAMPLES = 8
 _MIN_TO_SPLIT = 10
 
 
+@dataclass(frozen=True, eq=False)
+class Extended(Samples):
+    """A user's samples, and after the first `given` some that the engine made."""
+
+    given: int = 0
+
+    @classmethod
+    def of(cls, samples: Samples, made: list[list[Array]]) -> Extended:
+        count, labels = len(samples), samples.labels
+
+        def read(index: int) -> list[Array]:
+            return samples[index] if index < count else [x.copy() for x in made[index - count]]
+
+        labels = None if labels is None else np.append(labels, [-1] * len(made))
+        return cls(count + len(made), read, labels, samples.notes, given=count)
+
+
 class Subset:
     """Some of a dataset's samples. `fitted` are those among them that a file was fitted to."""
 
@@ -41,6 +58,12 @@ class Subset:
     def labels(self) -> Array | None:
         labels = self.samples.labels
         return None if labels is None else labels[list(self.indices)]
+
+    @property
+    def given(self) -> Array:
+        """For each, whether it is the user's."""
+        count = self.samples.given if isinstance(self.samples, Extended) else len(self.samples)
+        return np.array(self.indices, int) < count
 
     def joined(self, other: Subset | None, count: int, in_order: bool) -> Subset:
         """These samples and, to make up the count, those that `other.spread` would pick last.
@@ -98,11 +121,16 @@ class Workload:
         """With these samples as a signature's, split as a stream."""
         held = len(self.held_out[key]) / len(samples)
         fit, held_out = split(samples, held if held < 1 else 0, in_order=True)
+        again = self.resplit(key, samples, fit.indices, held_out.indices)
+        return replace(again, ordered=self.ordered | {key})
+
+    def resplit(
+        self, key: str | None, samples: Samples, fit: Sequence[int], held_out: Sequence[int]
+    ) -> Workload:
         return replace(
             self,
-            fit=self.fit | {key: fit},
-            held_out=self.held_out | {key: held_out},
-            ordered=self.ordered | {key},
+            fit=self.fit | {key: Subset(samples, fit)},
+            held_out=self.held_out | {key: Subset(samples, held_out)},
         )
 
     def checked_on(self, checked: Calls) -> CheckedOn:
@@ -114,10 +142,11 @@ class Workload:
         elif calibrated and self.self_written:
             source = "self_written"
         elif calibrated:
-            apart = all(len(self.fit[key]) < len(self.fit[key].samples) for key in calibrated)
+            apart = all(self.held_out[k].indices[0] not in self.fit[k].indices for k in calibrated)
             source = "held_out" if apart else "calibration"
-        fitted = sum(len(samples.fitted) for samples in checked.values())
-        count = sum(map(len, checked.values())) - fitted
+        flags = [np.isin(one.indices, one.fitted)[one.given] for one in checked.values()]
+        fitted = sum(int(flag.sum()) for flag in flags)
+        count = sum(map(len, flags)) - fitted
         return CheckedOn(source=source, samples=count, calibration_samples=fitted)
 
 

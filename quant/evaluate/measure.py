@@ -62,12 +62,19 @@ class OutputError:
     def agreement(self) -> float | None:
         return min((f.agreement for f in self.figures if f.agreement is not None), default=None)
 
+    @property
+    def saw_no_positive(self) -> bool:
+        """Whether it is a score that fires on none of the user's samples."""
+        if not self.figures or not self.figures[0].metric.least_weight:
+            return False
+        return not np.any(Tally(*self.figures[0].tallies[self.samples.given].T).decisions)
+
     def detail(self, name: str) -> float | None:
         return next((f.details[name] for f in self.figures if name in f.details), None)
 
     def worst_samples(self, count: int) -> list[int]:
         """The indices in the data of the samples that changed most."""
-        errors = self.worst.errors if self.worst else self.noise
+        errors = (self.worst.errors if self.worst else self.noise) * self.samples.given
         order = np.argsort(-errors, kind="stable")[:count]
         return [int(self.samples.indices[place]) for place in order if errors[place] > 0]
 
@@ -185,17 +192,21 @@ def output_errors(
     fresh = ~np.isin(samples.indices, samples.fitted)
     for number, metric in enumerate(task.metrics):
         figure = _borne_out(metric.result(tallies[:, number]))
-        figure = figure.times(_flattery(errors[metric.part.place].noise, fresh))
+        figure = figure.times(_flattery(errors[metric.part.place].noise, figure, fresh))
         for place in metric.places:
             errors[place].figures.append(figure)
     return errors
 
 
-def _flattery(noise: Array, fresh: Array) -> float:
+def _flattery(noise: Array, figure: Figure, fresh: Array) -> float:
     """How much larger errors surely are on new samples than on these, of which some were fitted."""
-    if fresh.all() or not fresh.any() or not noise.any():
+    weights = np.asarray(Tally(*figure.tallies.T).weight)
+    if fresh.all() or not weights[fresh].any() or not noise.any():
         return 1.0
-    return max(float((noise[fresh].mean() - standard_error(noise[fresh])) / noise.mean()), 1.0)
+    rate = noise[fresh].sum() / weights[fresh].sum()
+    doubt = standard_error((noise - rate * weights)[fresh]) / weights[fresh].mean()
+    surely = rate / (1 + doubt / rate) if rate else 0.0
+    return max(float(surely * weights.sum() / noise.sum()), 1.0)
 
 
 def _borne_out(figure: Figure) -> Figure:

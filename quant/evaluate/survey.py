@@ -13,6 +13,7 @@ from quant.api.recipe import Effort, Kind, Recipe
 from quant.data.dataset import listing
 from quant.data.samples import Samples
 from quant.data.workload import Calls, Subset, Workload
+from quant.evaluate.positives import with_positives
 from quant.evaluate.reading.state import fed_back
 from quant.evaluate.reading.task import noise_task, read_task
 from quant.evaluate.reference import Reference, comparable
@@ -56,10 +57,10 @@ def survey(reference: Reference, model: Model, workload: Workload, recipe: Recip
         if entry.key in workload.synthetic:
             reference.tasks[entry.key] = noise_task(entry, results, recipe.judge)
         else:
-            reference.tasks[entry.key] = read_task(
-                entry, results, samples.labels, loop, recipe.judge
-            )
-    return workload
+            task = read_task(entry, results, samples.labels, loop, recipe.judge)
+            reference.tasks[entry.key] = task
+            workload = with_positives(workload, model, entry, task, samples, results)
+    return replace(workload, judged=judged_samples(model, workload, recipe.effort))
 
 
 def judged_samples(model: Model, workload: Workload, effort: Effort) -> Calls:

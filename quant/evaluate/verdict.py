@@ -157,13 +157,15 @@ def _caveats(measurement: Measurement, checked_on: CheckedOn) -> Iterator[Findin
             remedy="Give more samples, as evaluation data.",
         )
     for error in measurement.outputs:
-        if error.figures and error.figures[0].saw_no_positive:
+        if error.saw_no_positive:
+            shown = "nothing shows how well the file finds what it looks for"
+            if made := int((~error.samples.given).sum()):
+                shown = f"it was judged on {made} that were altered until it did"
             yield Finding(
                 code="no_positive_sample",
                 severity="warning",
                 tensor=error.tensor.name,
-                message=f"Output {error.name} fires on none of the {count} samples, so nothing "
-                "shows how well the file finds what it looks for.",
+                message=f"Output {error.name} fires on none of the {count} samples, so {shown}.",
                 remedy="Add samples on which the model fires.",
             )
     if states := [o.name for o in measurement.outputs if o.figures and not o.binding]:

@@ -95,13 +95,15 @@ class Figure:
     def agreement(self) -> float | None:
         return self.value if self.metric.decides else None
 
-    @property
-    def saw_no_positive(self) -> bool:
-        return bool(self.metric.least_weight) and not self.total.decisions
-
     def times(self, factor: float) -> Figure:
-        loss, high = (min(value * factor, 1.0) for value in (self.loss, self.high))
-        return replace(self, loss=loss, high=high)
+        """With errors that are so much larger."""
+        if factor == 1:
+            return self
+        tallies = self.tallies * np.array(
+            Tally(*np.ones(len(Tally._fields)))._replace(error=factor, regret=factor)
+        )
+        larger = self.metric.result(tallies)
+        return replace(self, loss=max(larger.loss, self.loss), high=max(larger.high, self.high))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

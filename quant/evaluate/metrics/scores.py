@@ -34,6 +34,8 @@ LEAST_POSITIVES = 0.02
 LONE_SCORE_COST = 0.75
 # Neighbouring anchors and pixels stand in for each other (face_detection, selfie_segmentation).
 DENSE_SCORE_COST = 0.5
+# Of recall, per relative change of a trigger's score (openWakeWord's phrases at 4 bits).
+_SHIFT_COST = 0.3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -44,6 +46,7 @@ class Scores(Metric):
     temperature: float = 1.0
     price: float = LONE_SCORE_COST
     typical: float = 1.0
+    triggers: bool = False  # it is one score that seldom fires
 
     measure = "F1 of the decisions"
     least_weight = LEAST_POSITIVES
@@ -62,6 +65,10 @@ class Scores(Metric):
             return tally
         hits = wanted.item() == label, given.item() == label
         return tally._replace(labelled=1, float_score=hits[0], score=hits[1])
+
+    def cost(self, share: float) -> float:
+        """Fewer false alarms do not make up for a missed trigger, so a shift counts in full."""
+        return max(float(share), _SHIFT_COST * float(share) ** 0.5 * self.triggers)
 
     def directions(
         self, outputs: Outputs, random: np.random.Generator

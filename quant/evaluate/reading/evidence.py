@@ -132,7 +132,8 @@ class Evidence:
             return False
         changes = self.table - self.table.mean(axis=0)
         if self.width < 6:
-            return bool(changes.sum(axis=1).var() < 0.15 * changes.var(axis=0).sum())
+            contested = self.rows >= MANY_ROWS or (self.width <= 3 and self.winners.min() > 0.1)
+            return bool(contested and changes.sum(axis=1).var() < 0.15 * changes.var(axis=0).sum())
         if self.rows >= MANY_ROWS:  # one class may be the background, and win nearly everywhere
             return _stands_out(self.table)
         # Among coordinates, the largest is the one with the largest mean.

@@ -130,9 +130,13 @@ def as_tokens(seen: Evidence, assumed: str, ids: int | None = None) -> Tokens:
 
 
 def as_scores(seen: Evidence, assumed: str) -> Scores:
-    bounded = seen.bounded.all() and seen.origin != "linear"
+    bounded = bool(seen.bounded.all()) and seen.origin != "linear"
     metric = Scores(
-        kind="scores", part=seen.part, assumed=assumed, link="none" if bounded else "sigmoid"
+        kind="scores",
+        part=seen.part,
+        assumed=assumed,
+        link="none" if bounded else "sigmoid",
+        triggers=seen.rows * seen.width == 1 and bounded and bool(np.mean(seen.table > 0.5) < 0.25),
     )
     return _weighed(
         replace(metric, price=DENSE_SCORE_COST) if seen.rows >= MANY_ROWS else metric, seen

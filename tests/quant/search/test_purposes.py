@@ -119,3 +119,21 @@ def test_state_has_one_grid_and_holds_when_its_bytes_are_fed_back(names, tmp_pat
     state.grid = state.grid.with_step(state.grid.step * 1.3)
     (tmp_path / "result.tflite").write_bytes(serialize(result.model))
     assert compare(tmp_path).verdict == "degraded"
+
+
+def test_a_wake_word_that_never_fired_is_still_judged_where_it_would(tmp_path):
+    model, quiet, _ = purposes.wake_word()
+    quiet["x"] *= 0.5
+    report = convert(tmp_path, model, quiet, scheme="w8a8", weights={"num_bits": 2}).report
+    assert report.verdict == "degraded"
+    assert max(report.outputs[0].worst_samples, default=0) < len(quiet["x"])
+    assert report.checked_on.samples == round(len(quiet["x"]) / 10)
+
+
+def test_a_third_of_few_positives_is_held_out(tmp_path):
+    model, quiet, spoken = purposes.wake_word()
+    data = {"x": np.concatenate([quiet["x"][:88], spoken["x"][:12]])}
+    result = convert(tmp_path, model, data, scheme="w8a8", effort="balanced")
+    held = np.random.default_rng(0).permutation(100)[90:]
+    assert result.report.checked_on.samples == 10 + 4 - (held >= 88).sum()
+    assert "no_positive_sample" not in result.findings
