@@ -93,7 +93,8 @@ class Evidence:
     @property
     def is_decisive(self) -> bool:
         """Whether it is mostly near 0 or 1, as coordinates and pictures are not."""
-        return bool(np.mean(np.abs(self.table - 0.5) > 0.35) > (0.7 if self.rows * self.width > 1 else 0.5))
+        usual = 0.7 if self.rows * self.width > 1 else 0.5
+        return bool(np.mean(np.abs(self.table - 0.5) > 0.35) > usual)
 
     def _rows_add_to_one(self, values: Array) -> bool:
         return self.width > 1 and bool((np.abs(values.sum(axis=1) - 1) < 20 * _ROUNDING).all())
