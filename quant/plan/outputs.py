@@ -1,7 +1,7 @@
-"""Keeps the resolution of an output that joins values of very different sizes.
+"""Keeps the resolution of an output that joins values of very different sizes, or has an offset.
 
 Detectors concatenate boxes in pixels with scores from 0 to 1. On one 8-bit grid, the scores
-would have a code or two.
+would have a code or two. So would a pressure of 1013 ± 2, since every grid holds zero.
 """
 
 from __future__ import annotations
@@ -13,10 +13,11 @@ from quant.backends.backend import Backend
 from quant.backends.litert.table import LITERT
 from quant.ir.graph import Model, Op, Tensor
 from quant.ir.precision import Precision
-from quant.ops.roles import has_role, only_moves, real_operands
+from quant.ops.roles import has_role, live_operands, only_moves, real_operands, scale_rule
 from quant.passes.canonicalize.split_outputs import cut_of
 
 _MISMATCH = 16.0
+_OFFSET = 6.0  # spreads from zero; the values would have about 35 codes
 
 
 def widen_mixed_outputs(
@@ -26,18 +27,43 @@ def widen_mixed_outputs(
     for entry in model.entries():
         producers = entry.subgraph.producers()
         for name, output in zip(entry.output_names, entry.subgraph.outputs, strict=True):
+            _widened(_offset_ops(output, producers, precisions, ranges), precisions, recipe, target)
             ops, parts = _assembly(output, producers, precisions)
             spans = [span for part in parts if not part.is_constant and (span := ranges.of(part))]
             widths = [max(high, 0) - min(low, 0) for low, high in spans if high > low]
             if not widths or max(widths) < _MISMATCH * min(widths):
                 continue
-            fits = recipe.ends.output in ("float32", "int16")
-            fits &= all(LITERT.runs(op, "int16") and target.runs(op, "int16") for op in ops)
-            for op in ops if fits else ():
-                precisions[op] = precisions[op].in_int16()
+            fits = _widened(ops, precisions, recipe, target)
             splits = not recipe.split_outputs and cut_of(producers, output) is not None
             findings.append(_finding(name, output, max(widths) / min(widths), fits, splits))
     return findings
+
+
+def _widened(
+    ops: list[Op], precisions: dict[Op, Precision], recipe: Recipe, target: Backend
+) -> bool:
+    fits = recipe.ends.output in ("float32", "int16")
+    fits &= all(LITERT.runs(op, "int16") and target.runs(op, "int16") for op in ops)
+    for op in ops if fits else ():
+        precisions[op] = precisions[op].in_int16()
+    return fits
+
+
+def _offset_ops(
+    output: Tensor, producers: dict[Tensor, Op], precisions: dict[Op, Precision], ranges: Ranges
+) -> list[Op]:
+    """The last int8 ops, as far back as their results lie far from zero beside their spread."""
+    ops: dict[Op, None] = {}
+    stack = [output]
+    while stack:
+        tensor = stack.pop()
+        op, (low, high) = producers.get(tensor), ranges.of(tensor) or (0.0, 0.0)
+        if op is None or op in ops or op.trained_grid or scale_rule(op) == "fixed":
+            continue
+        if precisions[op].dtype == "int8" and 0 < _OFFSET * (high - low) < max(low, -high):
+            ops[op] = None
+            stack += live_operands(op)
+    return list(ops)
 
 
 def _assembly(

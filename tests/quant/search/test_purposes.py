@@ -38,9 +38,10 @@ def test_a_wake_word_can_fire_though_no_sample_did(recipe, tmp_path):
     assert "no_positive_sample" in result.findings
 
 
-def test_an_output_with_a_large_offset_keeps_its_variation(tmp_path):
+@pytest.mark.parametrize("recipe", [{"effort": "balanced"}, {"scheme": "w8a8"}])
+def test_an_output_with_a_large_offset_keeps_its_variation(recipe, tmp_path):
     model = purposes.regressor(offset=1013.0)
-    result = convert(tmp_path, model, normal_data(model, 100), effort="balanced")
+    result = convert(tmp_path, model, normal_data(model, 100), **recipe)
     assert unexplained(result, normal_data(model, 50, seed=1)) < 0.01
     constant = convert(tmp_path, model, normal_data(model, 100), **INTEGER_ENDS).report
     assert constant.verdict == "degraded"

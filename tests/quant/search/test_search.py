@@ -3,10 +3,12 @@ import numpy as np
 import pytest
 
 from quant.api.errors import InputError
+from quant.backends.litert.writer import serialize
 from quant.ir.options import Concatenation
 from testkit.builder import Builder, small_classifier
 from testkit.jobs import convert, normal_data, run, sqnr_db
 from testkit.networks import correlated_data, deep_dense_net, dominant_channel_net
+from testkit.purposes import yolo
 
 
 def search(folder, model, data, **recipe):
@@ -130,3 +132,32 @@ def test_auto_with_no_data_gives_up_dynamic_rather_than_ruin_a_model(tmp_path):
     result = convert(tmp_path, model, calibrate=False)
     assert (result.report.verdict, result.report.recipe.scheme) == ("ok", "weight-only")
     assert result.sqnr_db() > 25
+
+
+def test_a_degraded_file_that_misses_its_goal_says_both(tmp_path):
+    model = cancelling_net()
+    report = search(tmp_path, model, normal_data(model, 20), goal={"max_bytes": 100}).report
+    assert (report.verdict, report.degraded) == ("goal_missed", True)
+    assert report.findings[0].code == "degraded"
+
+
+def test_agreement_is_a_goal_for_detections_too(tmp_path):
+    model = yolo()
+    report = search(tmp_path, model, normal_data(model, 20), goal={"min_agreement": 0.9}).report
+    assert report.verdict == "ok"
+    assert report.agreement > 0.9
+
+
+def test_a_drop_in_accuracy_is_measured_on_the_labels(tmp_path):
+    net = Builder()
+    model = net.model(net.softmax(net.dense(net.dense(net.input([1, 64]), 64, "RELU"), 10)))
+    data = normal_data(model, 200)
+    with pytest.raises(InputError, match="no labels"):
+        search(tmp_path, model, data, goal={"max_accuracy_drop": 0.1})
+    data["labels"] = next(iter(run(serialize(model), data).values())).reshape(200, -1).argmax(1)
+    loose, tight = (
+        search(tmp_path, model, data, goal={"max_accuracy_drop": drop}) for drop in (0.3, 0.02)
+    )
+    assert loose.report.verdict == tight.report.verdict == "ok"
+    assert len(loose.content) < len(tight.content)
+    assert loose.report.outputs[0].accuracy < 0.98 <= tight.report.outputs[0].accuracy
