@@ -86,6 +86,8 @@ class Stage:
             _export(model, path)
         else:
             remedy = "Give a path, the bytes of a model file, or a Keras, PyTorch or ONNX model."
+            if isinstance(model, Mapping):
+                remedy = "If it is a state_dict, load it into its module, and give that."
             raise InputError("bad_model", f"The model is a {type(model).__name__}. {remedy}")
         return path
 

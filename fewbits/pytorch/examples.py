@@ -47,7 +47,7 @@ def candidates(
             raise _no_shape(argument.name)
     in_batches &= any(array.is_iterated for array in stored)
     readings = (_first_of_batch, _as_batch) if in_batches else (_as_batch, _first_of_batch)
-    for reading in (*readings, np.asarray):  # the last is for a graph with a fixed batch
+    for reading in (*readings, np.asarray, _channels_first):  # a graph may have a fixed batch
         for whole, missing in ((None, np.float32), (np.float32, np.float32), (None, np.int64)):
             examples = []
             for argument in feeds:
@@ -65,6 +65,11 @@ def _as_batch(row: Array) -> Array:
 
 def _first_of_batch(row: Array) -> Array:
     return row[:1] if row.ndim > 1 else row[None]
+
+
+def _channels_first(row: Array) -> Array:
+    """For images that are laid out as `layout` makes the file take them."""
+    return np.moveaxis(row.reshape(-1, *row.shape[-3:])[:1], -1, 1) if row.ndim > 2 else row
 
 
 def _first_row(name: str, arrays: list[StoredArray], scratch: Scratch) -> Array:
@@ -92,6 +97,9 @@ def _arguments(module: Any, keys: list[str]) -> list[Argument]:
         if parameter.kind == parameter.VAR_POSITIONAL and not found:
             count = max(sum(root.startswith("#") for root in roots), 1)
             found += [Argument(f"input_{place}", not place, False) for place in range(count)]
+        elif parameter.kind == parameter.VAR_KEYWORD and not found:
+            names = (root for root in roots if root.isidentifier() and root not in _TRAINING_ONLY)
+            found += [Argument(root, False, True) for root in names]
         elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
         elif parameter.default is parameter.empty:

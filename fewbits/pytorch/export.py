@@ -24,6 +24,7 @@ from quant.api.errors import InputError
 # The error that an export may have, as a share of the outputs' norm. Sums in another order stay
 # near 1e-6. With trained grids they tip roundings, which grow to the grids' own noise.
 FLOAT_TOLERANCE, GRID_TOLERANCE = 0.01, 0.3
+_BRANCHES = "its Python code branches on the values of a tensor. Use torch.where or torch.cond."
 _WAY_OUT = "If torch.onnx.export takes it with other options, give that .onnx file."
 
 
@@ -50,7 +51,8 @@ def export(
         try:
             _write(flat, examples, list(expected), path)
         except Exception as error:
-            message = f"PyTorch cannot export the module: {_cause(error)} {_WAY_OUT}"
+            cause = _BRANCHES if "data-dependent" in _cause(error) else _cause(error)
+            message = f"PyTorch cannot export the module: {cause} {_WAY_OUT}"
             raise InputError("bad_model", message) from error
     _check(path, examples, expected)
     return path if len(list(folder.iterdir())) == 1 else folder
@@ -100,8 +102,8 @@ def _first_to_run(
     shown, first = next(iter(failures.items()))
     raise InputError(
         "model_does_not_run",
-        f"The module fails on {shown}: {_cause(first)} Check that the data is this model's, with "
-        "channels first, or give the arguments' shapes as input_shapes.",
+        f"The module fails on {shown}: {_cause(first)} Check that the data is this model's, or "
+        "give the arguments' shapes as input_shapes.",
     ) from first
 
 

@@ -13,6 +13,9 @@ from fewbits.pytorch.grids import stand_in
 
 def for_inference(module: Any) -> Any:
     """A copy in float32 on the CPU. It shares the parameters that are like that already."""
+    module = getattr(module, "_orig_mod", module)  # torch.compile's wrapper
+    if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+        module = module.module
     replacements = {}
     for name, part in module.named_modules():
         for value in (*part.parameters(False), *part.buffers(False), *vars(part).values()):

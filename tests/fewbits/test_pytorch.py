@@ -83,6 +83,7 @@ def exported(model, samples=None, **shapes):
         (classifier(), X.double().requires_grad_(), {"input": [1, 3, 8, 8]}),
         (classifier(), (X.bfloat16(), Y), {"input": [1, 3, 8, 8]}),
         (classifier(), data.TensorDataset(X, Y), {"input": [1, 3, 8, 8]}),
+        (nn.DataParallel(classifier()), X.permute(0, 2, 3, 1), {"input": [1, 3, 8, 8]}),
         (classifier(), list(X), {"input": [1, 3, 8, 8]}),
         (classifier(), X.byte().numpy()[:, None], {"input": [1, 3, 8, 8]}),
         (nn.Linear(8, 2), X[:, 0], {"input": [1, 8, 8]}),
@@ -116,7 +117,8 @@ def test_outputs_keep_their_keys_and_the_callers_code_stays_out():
     ("model", "samples", "message"),
     [
         (classifier(), None, 'input_shapes={"input"'),
-        (classifier(), X.permute(0, 2, 3, 1), r"float32\[1, 8, 8, 3\].*channels first"),
+        (classifier(), X[:, :2], r"fails on input: float32\[1, 2, 8, 8\]"),
+        (classifier().state_dict(), X, "load it into its module"),
         (Encoder(), [IDS, IDS[:, :5]], r"several sizes.*padding"),
         (trained(8), X, "has seen no data"),
     ],
