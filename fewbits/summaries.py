@@ -16,10 +16,12 @@ from quant.api.report import (
     Comparison,
     Finding,
     Judgement,
+    Latency,
     ModelSummary,
     Output,
     Port,
     Report,
+    SignatureLatency,
     TargetFit,
 )
 
@@ -117,12 +119,9 @@ def _comparison_rows(result: Comparison) -> Iterator[Row]:
     size, latency = result.size, result.latency
     sizes = f"{size_text(size.source_bytes)} -> {size_text(size.bytes)}"
     yield "Size", f"{sizes} ({size.bytes / size.source_bytes:.0%} of the source)"
-    several = latency.signatures if latency.signatures[1:] else []
-    for name, timed in [(f", {each.signature}", each) for each in several] or [("", latency)]:
-        yield (
-            "Latency",
-            f"{timed.float_ms:.3g} ms -> {timed.quantized_ms:.3g} ms on one thread{name}",
-        )
+    several = latency.signatures if len(latency.signatures) > 1 else []
+    times = [[f"{_time(each)}, for {each.signature}"] for each in several]
+    yield from _titled("Latency", _few(times) or [_time(latency)])
     if result.min_runtime:
         yield "Runtime", f"{result.min_runtime} or later"
     yield from _port_rows(result.inputs, outputs)
@@ -152,6 +151,10 @@ def _quality_rows(result: Comparison, worst_first: list[Output]) -> Iterator[Row
     if result.agreement is not None:
         quality += f", agreement {result.agreement:.1%}"
     yield "Quality", f"{quality}, on {samples}"
+
+
+def _time(timed: Latency | SignatureLatency) -> str:
+    return f"{timed.float_ms:.3g} ms -> {timed.quantized_ms:.3g} ms on one thread"
 
 
 def _loss(judgement: Judgement) -> str:
@@ -184,6 +187,8 @@ def _fit(fit: TargetFit) -> str:
     for name, count in (("arena", fit.arena_bytes), ("flash", fit.flash_bytes)):
         if count is not None:
             parts.append(f"{name} {size_text(count)}")
+    if "loss" in fit.estimates:
+        parts.append(f"an estimated {fit.estimates['loss']:.1f} points lost there")
     if fit.cpu_ops:
         parts.append(f"{len(fit.cpu_ops)} ops on the CPU")
     return ", ".join(parts)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from service.schemas import Job
 
 MODEL_HELP = ".tflite, .onnx, .keras, .h5, a SavedModel (folder or archive), or a frozen .pb"
-DATA_HELP = ".npy, .npz, CSV, or a folder or archive of images or .npy files"
+DATA_HELP = ".npy, .npz, CSV, or a folder or archive of images, .npy files or text"
 TARGETS = "litert, litert-gpu, tflite-micro, ethos-u55, ethos-u85"
 WORD_FLAGS = {
     "scheme": "auto, w8a8, w8a16, w4a8, dynamic, weight-only, float16",
@@ -82,7 +82,7 @@ def _named(text: str) -> tuple[str, str]:
 
 
 def _input_grid(text: str) -> tuple[str, dict[str, float]]:
-    name, _, numbers = text.rpartition("=")
+    name, numbers = _named(text)
     scale, _, zero_point = numbers.partition(",")
     try:
         return name, {"scale": float(Fraction(scale)), "zero_point": int(zero_point or 0)}

@@ -33,7 +33,7 @@ def match_tables(dataset: Dataset, inputs: list[Input], header: Sequence[str]) -
         )
     ((name, path),) = dataset.tables.items()
     table = read_table(name, path, dataset.scratch)
-    names = [name.lower() for name in table.names]
+    names = [name.casefold() for name in table.names]
     feeds = [_named_columns(names, wanted, inputs) for wanted in inputs]
     if len(inputs) == 1:
         label, feeds[0] = _lone_input_columns(names, feeds[0], inputs[0])
@@ -63,8 +63,10 @@ def match_tables(dataset: Dataset, inputs: list[Input], header: Sequence[str]) -
 
 def _named_columns(names: list[str], wanted: Input, inputs: list[Input]) -> list[int]:
     """Those called `input`, or `input_0`, `input[0]` and so on, in their numbers' order."""
-    others = {key.lower() for other in inputs if other is not wanted for key in other.keys}
-    pattern = re.compile(rf"({'|'.join(re.escape(key.lower()) for key in wanted.keys)})\W?_?\d*\W?")
+    others = {key.casefold() for other in inputs if other is not wanted for key in other.keys}
+    pattern = re.compile(
+        rf"({'|'.join(re.escape(key.casefold()) for key in wanted.keys)})\W?_?\d*\W?"
+    )
     found = [c for c, name in enumerate(names) if pattern.fullmatch(name) and name not in others]
     return sorted(found, key=lambda column: natural_order(names[column]))
 
@@ -74,15 +76,16 @@ def _as_in_header(header: Sequence[str], names: list[str], columns: list[int]) -
     places, counts = {name: place for place, name in enumerate(names)}, Counter(names)
     if header and len(set(header)) == len(header) and all(counts[name] == 1 for name in header):
         return [places[name] for name in header]
+    pairs = zip(header, (names[column] for column in columns), strict=False)
     known = set(header) - {""}
-    for expected, column in zip(header, columns, strict=False):
-        if names[column] != expected and names[column] in known:
-            raise InputError(
-                "bad_data",
-                f"The CSV has the column {names[column]!r} where the calibration data has "
-                f"{expected!r}, and the two headers differ in more than their order. Give both "
-                "files the same column names, each once.",
-            )
+    if any(found != expected and found in known for expected, found in pairs):
+        odd = next((name for name in header if counts[name] != 1), header[0])
+        raise InputError(
+            "bad_data",
+            f"The CSV has {counts[odd] or 'no'} columns of numbers called {odd!r}, and its other "
+            "columns are not where the calibration data has them. Give both files the same "
+            "column names, each once.",
+        )
     return columns
 
 

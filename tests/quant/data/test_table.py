@@ -141,5 +141,5 @@ def test_evaluation_columns_follow_the_calibration_header(tmp_path, text, expect
     if expected:
         assert open_samples(*arguments)[0][0][0].tolist() == [expected]
     else:
-        with pytest.raises(InputError, match="'rain' where the calibration data has 'temp'"):
+        with pytest.raises(InputError, match="no columns of numbers called 'wind'"):
             open_samples(*arguments)
