@@ -56,6 +56,12 @@ def check(args: argparse.Namespace, inputs: Iterable[object] = ()) -> None:
     check_outputs(_paths(args), inputs)
 
 
+def check_c_array(format: str | None) -> None:
+    if format == "litertlm":
+        remedy = "Leave out --c-array, or give the .tflite model alone."
+        raise InputError("bad_output", f"A .litertlm bundle has no C array. {remedy}")
+
+
 def finish(args: argparse.Namespace, report: Report, title: str, job: Job | None) -> int:
     """With the model in place, write the rest, print the summary and give the exit status."""
     from fewbits.summaries import print_json, summary

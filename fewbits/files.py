@@ -13,7 +13,7 @@ from quant.system.outputs import replacing
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-RESULT_SUFFIXES = (".tflite", ".html", ".cc", ".h")
+RESULT_SUFFIXES = (".tflite", ".litertlm", ".html", ".cc", ".h")
 
 
 def existing(path: PathLike, role: str) -> Path:

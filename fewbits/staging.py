@@ -6,13 +6,13 @@ import contextlib
 import io
 import os
 import shutil
+import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
-from fewbits import pytorch
 from fewbits.files import PathLike, existing
 from fewbits.namesakes import own_packages
 from quant.api.errors import InputError
@@ -62,11 +62,11 @@ class Stage:
         shapes: Shapes | None,
     ) -> tuple[Path, Path | None, Path | None]:
         """A model with its data. A PyTorch model learns the shapes of its inputs from them."""
-        if not pytorch.is_model(model):
+        if not _is_pytorch(model):
             return self.model(model), *self._datasets(data, eval_data)
         paths = self._datasets(*map(_as_arguments, (data, eval_data)))
         given, example = (data, paths[0]) if paths[0] else (eval_data, paths[1])
-        in_batches = not pytorch.is_instance(given, "torch.utils.data", "Dataset")
+        in_batches = not _is_instance(given, "torch.utils.data", "Dataset")
         with own_packages():
             from fewbits.pytorch.export import export
 
@@ -82,6 +82,8 @@ class Stage:
             path.write_bytes(model)
         elif hasattr(model, "SerializeToString") and hasattr(model, "opset_import"):
             path.write_bytes(model.SerializeToString())
+        elif _is_quantized_by_keras(model):  # its graph would hold Keras's own integer arithmetic
+            model.save(path := path.with_suffix(".keras"))  # type: ignore[union-attr]
         elif hasattr(model, "export"):
             _export(model, path)
         else:
@@ -146,11 +148,26 @@ def unicode_name(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
+def _is_instance(value: object, module: str, name: str) -> bool:
+    """`isinstance` with no import: nothing is an instance of a class that was never loaded."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _is_pytorch(model: object) -> bool:
+    kinds = [("torch.nn", "Module"), ("torch.export", "ExportedProgram")]
+    return any(_is_instance(model, *kind) for kind in kinds)
+
+
 def _as_arguments(data: DataLike | None) -> DataLike | None:
     """In PyTorch a tuple of tensors is a module's arguments, and not so many samples."""
     if isinstance(data, tuple) and all(hasattr(item, "shape") for item in data):
         return {f"#{place}": item for place, item in enumerate(data)}
     return data
+
+
+def _is_quantized_by_keras(model: Any) -> bool:
+    layers = model._flatten_layers() if _is_instance(model, "keras", "Model") else ()
+    return any(getattr(layer, "quantization_mode", None) for layer in layers)
 
 
 def _export(model: Any, path: Path) -> None:

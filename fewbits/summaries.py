@@ -34,6 +34,7 @@ SAMPLES = {
     "eval_data": "evaluation samples",
     "held_out": "samples kept out of the fit",
     "calibration": "calibration samples",
+    "self_written": "samples that the model wrote",
     "synthetic": "synthetic samples",
 }
 

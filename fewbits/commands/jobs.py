@@ -88,6 +88,8 @@ def _download(client: Client, args: argparse.Namespace) -> int:
     exports.check(args)
     with progress_bar(args.quiet) as progress:
         job = client.wait(args.job, progress=progress)
+    if args.c_array:
+        exports.check_c_array(job.format)
     client.download(job, args.output)
     report = client.report(job, pictures=args.pictures)
     return exports.finish(args, report, job.name or job.model_name, job)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from quant.api.report import Report
     from service.schemas import Job
 
-MODEL_HELP = ".tflite, .onnx, .keras, .h5, a SavedModel (folder or archive), or a frozen .pb"
+MODEL_HELP = ".tflite, .onnx, .litertlm, .keras, .h5, a SavedModel, or a frozen .pb"
 DATA_HELP = ".npy, .npz, CSV, or a folder or archive of images, .npy files or text"
 TARGETS = "litert, litert-gpu, tflite-micro, ethos-u55, ethos-u85"
 WORD_FLAGS = {
@@ -132,10 +132,13 @@ def _on_service(args: argparse.Namespace) -> tuple[Report, Job]:
 def _checked_recipe(args: argparse.Namespace) -> dict[str, Any]:
     """The recipe's fields, once every path is known to be fit for its use."""
     from fewbits.recipes import recipe_fields
+    from quant.importers.formats import identify
 
     inputs = {"model": args.model, "data": args.data, "evaluation data": args.eval_data}
     paths = [existing(path, role) for role, path in inputs.items() if path is not None]
     exports.check(args, [*paths, args.recipe])
+    if args.c_array:
+        exports.check_c_array(identify(paths[0]))
     flags = vars(args)
     changes = {name: flags[name] for name in (*WORD_FLAGS, "split_outputs")}
     sections = {

@@ -22,15 +22,13 @@ from quant.ir.grid import Array
 class ArrayColumn:
     """Each array holds rows along its axis 0 or, if there are several, may be one row.
 
-    An iterable's items are batches of rows where they fit no other way, or with `in_batches`.
+    An iterable's items are batches of rows where they fit no other way.
     """
 
-    def __init__(
-        self, arrays: list[StoredArray], wanted: Input, scratch: Scratch, in_batches: bool
-    ) -> None:
+    def __init__(self, arrays: list[StoredArray], wanted: Input, scratch: Scratch) -> None:
         self.arrays, self.scratch = arrays, scratch
-        self.in_batches = all(a.is_iterated and _split(a, 2, wanted) for a in arrays) and (
-            in_batches or not all(self._plain_rows(array, wanted) for array in arrays)
+        self.in_batches = all(a.is_iterated and _split(a, 2, wanted) for a in arrays) and not all(
+            self._plain_rows(array, wanted) for array in arrays
         )
         counts, self.shapes = zip(*(self._rows(array, wanted) for array in arrays), strict=True)
         self.starts = [0, *accumulate(counts)]
@@ -136,11 +134,9 @@ class ImageColumn:
 Column = ArrayColumn | ImageColumn
 
 
-def column_of(
-    parts: list[Part], wanted: Input, preprocess: Preprocess, scratch: Scratch, in_batches: bool
-) -> Column:
+def column_of(parts: list[Part], wanted: Input, preprocess: Preprocess, scratch: Scratch) -> Column:
     arrays = [part for part in parts if isinstance(part, StoredArray)]
     images = [part for part in parts if isinstance(part, ImageFile)]
     if len(images) > len(arrays):
         return ImageColumn(images, wanted, preprocess, scratch)
-    return ArrayColumn(arrays, wanted, scratch, in_batches)
+    return ArrayColumn(arrays, wanted, scratch)

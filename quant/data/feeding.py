@@ -9,7 +9,6 @@ from typing import Any
 
 from quant.api.errors import InputError
 from quant.api.recipe import Preprocess, Recipe
-from quant.data.arrays import StoredArray
 from quant.data.columns import Column, column_of
 from quant.data.conversion import Feed
 from quant.data.dataset import Dataset, listing, open_dataset
@@ -127,9 +126,8 @@ def _samples(
         match = match_tables(dataset, inputs, header)
     else:
         match = match_parts(dataset.parts, inputs, by_shape)
-    in_batches = _has_labelled_batches(match, entry)
     columns = [
-        column_of(parts, wanted, recipe.preprocess or Preprocess(), dataset.scratch, in_batches)
+        column_of(parts, wanted, recipe.preprocess or Preprocess(), dataset.scratch)
         for parts, wanted in zip(match.feeds, inputs, strict=True)
     ]
     pairs = list(zip(columns, inputs, strict=True))
@@ -153,19 +151,6 @@ def _samples(
             return [feed.read(index) for feed in feeds]
 
     return Samples(count, read, labels, match.notes, match.header)
-
-
-def _has_labelled_batches(match: Match, entry: Entry) -> bool:
-    """An open batch axis would take each batch as one sample, which can have only one label."""
-    first, graph = match.feeds[0][0], entry.subgraph
-    if not (match.labels and isinstance(first, StoredArray) and first.is_iterated):
-        return False
-    # An open axis that is summed over or moved is time, or points, and must stay whole.
-    opened = [t for op in graph.ops for t in op.outputs if -1 in (t.open_shape or ())]
-    is_batch = all(
-        (t.open_shape or ())[:1] == (-1,) for t in (*graph.inputs, *opened, *graph.outputs)
-    )
-    return is_batch and match.labels[0].shape[:2] == first.shape[:2]
 
 
 def _is_raw(column: Column, wanted: Input) -> bool:

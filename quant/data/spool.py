@@ -105,6 +105,8 @@ def _array(value: Any, key: str) -> Array:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError("bad_data", f"{key!r} is not an array ({error}). {_ACCEPTED}") from None
+    if array.dtype.hasobject and all(isinstance(item, bytes | str) for item in array.flat):
+        return np.zeros(array.shape, "S1")  # TensorFlow's strings, which no input takes
     if array.dtype.hasobject:
         raise InputError("bad_data", f"{key!r} holds objects, not numbers. {_ACCEPTED}")
     return array

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import get_args
+from typing import get_args, get_type_hints
 
 import msgspec
 import numpy as np
@@ -13,9 +13,9 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 from fewbits.commands.quantize import GOALS, KINDS, WORD_FLAGS
-from fewbits.summaries import summary
+from fewbits.summaries import SAMPLES, summary
 from quant.api import recipe
-from quant.api.report import Report
+from quant.api.report import CheckedOn, Report
 from testkit.builder import Builder, write_case
 
 QUANTIZE = "quantize model.tflite --data data.npz --effort fast"
@@ -163,6 +163,16 @@ def test_bad_input_exits_with_2_and_changes_nothing(command, arguments, message)
     assert (status, out) == (2, "")
     assert message in err
     assert folder_contents() == before
+
+
+def test_a_bundle_has_no_c_array(command):
+    Path("model.litertlm").write_bytes(b"LITERTLM")
+    status, _, err = command("quantize model.litertlm -o out --c-array out.cc")
+    assert status == 2 and "no C array" in err
+
+
+def test_every_source_of_samples_has_its_words():
+    assert set(SAMPLES) == set(get_args(get_type_hints(CheckedOn)["source"]))
 
 
 def test_names_cannot_act_on_the_terminal(command, tmp_path):

@@ -10,6 +10,8 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import fewbits
+from fewbits.staging import Stage
+from quant.importers.formats import identify
 from testkit.builder import Builder, write_case
 
 PUBLIC = """Client Comparison Dataset FewbitsError Finding InputError Job Model ModelSummary
@@ -68,6 +70,11 @@ def test_a_keras_model_with_a_layer_of_the_callers_own(capsys):
     [output] = run(**{result.report.inputs[0].name: sample}).values()
     np.testing.assert_allclose(output, model(sample), atol=0.05)
     assert capsys.readouterr().out == ""
+
+    model = keras.Sequential([keras.Input([8]), keras.layers.Dense(4)])
+    model.quantize("int8")
+    with Stage() as stage:
+        assert identify(stage.model(model)) == "keras"
 
 
 def test_the_callers_metric_steers_the_goal_with_real_values(case):

@@ -7,7 +7,6 @@ from numpy.testing import assert_array_equal
 from quant.api.errors import InputError
 from quant.data import spool as module
 from quant.data.spool import spool
-from testkit.builder import Builder
 from tests.quant.data.helpers import noise, opened, refusal, stacked, taking
 
 A, B = noise(5, 2), noise(5, 3)
@@ -70,7 +69,6 @@ class Indexed:
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 5])
-@pytest.mark.parametrize("batch", [1, -1])
 @pytest.mark.parametrize(
     "form",
     [
@@ -78,14 +76,16 @@ class Indexed:
         lambda size: batches(size, A, np.eye(3)[Y]),
         lambda size: [({"x": a}, y) for a, y in batches(size, A, Y)],
         lambda size: [{"image": a, "label": y} for a, y in batches(size, A, Y)],
+        lambda size: [
+            {"file": np.array([b"a.png"] * len(y), object), "image": a, "label": y}
+            for a, y in batches(size, A, Y)
+        ],
         lambda size: Indexed(),
         lambda size: (A, Y),
     ],
 )
-def test_batches_and_pairs_give_each_sample_with_its_label(tmp_path, form, size, batch):
-    net = Builder()
-    model = net.model(net.op("CUSTOM", [net.input([batch, 2])], (batch, 3)))
-    samples = opened(spool(form(size), tmp_path), model)
+def test_batches_and_pairs_give_each_sample_with_its_label(tmp_path, form, size):
+    samples = opened(spool(form(size), tmp_path), taking(1, 2))
     assert [sample[0].tolist() for sample in samples] == A[:, None].tolist()
     assert_array_equal(samples.labels, Y)
 
@@ -108,8 +108,3 @@ def test_a_pair_is_two_inputs_where_the_model_has_two(tmp_path, data, labels):
 
 def test_batches_are_regrouped_for_a_fixed_batch(tmp_path):
     assert_array_equal(stacked(spool(batches(3, A), tmp_path), taking(2, 2)), A[:4])
-
-
-def test_an_open_axis_that_the_model_sums_over_stays_whole(tmp_path):
-    samples = opened(spool(batches(3, A, Y), tmp_path), taking(-1, 2))
-    assert [len(sample[0]) for sample in samples] == [3, 2]
