@@ -16,14 +16,16 @@ from msgspec.structs import replace
 from quant import __version__
 from quant.analysis.statistics import shown_histograms
 from quant.api.errors import InputError
-from quant.api.recipe import Recipe
+from quant.api.recipe import Recipe, Scheme
 from quant.api.report import Finding, Picture, Report, Size, TargetFit
 from quant.api.requests import Progress, Quantize
+from quant.backends.registry import backend_for
 from quant.check.shipping import check_for_target, min_runtime
 from quant.evaluate.diagnosis import diagnose, on_checked_samples
 from quant.evaluate.diagnosis.blame import Blame
 from quant.evaluate.diagnosis.causes import equalized_channels, floors, mask_constants
 from quant.evaluate.diagnosis.drift import drift
+from quant.evaluate.diagnosis.economy import larger, slower
 from quant.evaluate.diagnosis.remedies import Remedies
 from quant.evaluate.measure import Measurement
 from quant.evaluate.own_metric import OwnMetric, own_scores
@@ -44,6 +46,7 @@ from quant.plan.resolve import is_integer, resolve
 from quant.search import search
 from quant.search.attempts import Attempt, Attempts
 from quant.search.climb import AIM
+from quant.search.fastest import fastest_scheme
 from quant.search.goals import Goals
 from quant.search.lean import LeanAttempts
 from quant.search.quantizer import can_improve
@@ -88,13 +91,14 @@ def _quantize(
             recipe, model, has_data=request.data is not None or bool(language and recipe.goal)
         )
         check_overrides(model, recipe)
+        recipe = fastest_scheme(model, recipe) if request.recipe.scheme == "auto" else recipe
     if recipe.goal and recipe.effort == "fast":  # a search needs what `balanced` measures
         recipe = replace(recipe, effort="balanced")
     setting = Setting(request, source, model, language, bundle, threads, stages)
     job = _Job(request, source, setting, findings, threads, stages, metric)
     report = job.run(recipe)
     for safer in _safer_recipes(recipe, model, request) if request.recipe.scheme == "auto" else ():
-        if _falls_short(report, safer):
+        if not job.has_climbed and _falls_short(report, safer):
             job.findings.append(_went_on(report, safer))
             report = job.run(safer)
     with stages("report"):
@@ -112,6 +116,7 @@ class _Job:
     threads: int
     stages: Stages
     metric: OwnMetric | None
+    has_climbed: bool = False  # then it has tried the wider schemes, layer by layer
 
     def run(self, recipe: Recipe) -> Report:
         request, stages, output = self.request, self.stages, Path(self.request.output)
@@ -119,6 +124,7 @@ class _Job:
             workload = attempts.workload
             goals = Goals(recipe.goal, attempts, self.metric) if recipe.goal else None
             chosen, findings = search(attempts, recipe, request.recipe.scheme == "auto", goals)
+            self.has_climbed = bool(attempts.trials) and not isinstance(attempts, LeanAttempts)
             measured = attempts.check(chosen)
             if goals and not findings:
                 measured = measured.allowing(goals.tolerated)
@@ -174,6 +180,10 @@ class _Job:
             findings += drift(seen.model, extremes, attempts.inputs, self.threads)
 
         size = Size(source_bytes=self.source.tflite_bytes, bytes=chosen.bytes)
+        findings += slower(
+            self.source.model, chosen.quantized, measured.latency, self.request.recipe
+        )
+        findings += larger(self.source.model, chosen.quantized, size)
         compared = comparison(
             chosen.quantized,
             measured,
@@ -213,11 +223,12 @@ class _Job:
 
 def _safer_recipes(recipe: Recipe, model: Model, request: Quantize) -> list[Recipe]:
     """What `auto` goes on to when it could not search, and its result falls short."""
-    if recipe.scheme == "dynamic":
-        return [replace(recipe, scheme="weight-only"), replace(recipe, scheme="float16")]
     balanced = replace(recipe, effort="balanced")
-    can_search = recipe.effort == "fast" and request.data and can_improve(model, balanced)
-    return [balanced] if can_search else []
+    raises = recipe.effort == "fast" and request.data and can_improve(model, balanced)
+    recipe = balanced if raises else recipe
+    schemes: tuple[Scheme, ...] = ("weight-only", "float16") if recipe.scheme == "dynamic" else ()
+    wider = [replace(recipe, scheme=s) for s in schemes if backend_for(recipe).runs_scheme(s)]
+    return [balanced, *wider] if raises else wider
 
 
 def _falls_short(report: Report, safer: Recipe) -> bool:

@@ -54,6 +54,10 @@ class Program:
         self._interpreter.invoke()
         return [self._joined(*pair) for pair in zip(self._parts, self._whole, strict=True)]
 
+    def invoke(self) -> None:
+        """Run again on the last inputs."""
+        self._interpreter.invoke()
+
     def _joined(self, parts: list[End], whole: End) -> Array:
         values = [_decoded(self._interpreter.get_tensor(end["index"]), end) for end in parts]
         if len(values) == 1:

@@ -30,6 +30,7 @@ class Precision:
     weight_bits: int = 8
     activation_bits: int = 8
     reason: str | None = None  # why it is not what the recipe asked for
+    gate_filter: bool = True  # whether an int8 swish gets a filter that can undo equalization
 
     @classmethod
     def of(

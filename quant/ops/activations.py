@@ -10,6 +10,7 @@ import numpy as np
 from quant.ir.graph import Op, Tensor
 from quant.ir.grid import Array, Range
 from quant.ir.options import Arithmetic, Gelu, LeakyRelu
+from quant.ir.precision import Precision
 from quant.ops.arithmetic import as_scaled_logarithm
 from quant.ops.chain import Chain
 from quant.ops.common import (
@@ -94,6 +95,10 @@ def _as_gated_hard_swish(op: Op) -> list[Op] | None:
     return chain.finish()
 
 
+def _wants_gate_filter(precision: Precision) -> bool:
+    return in_int16(precision) or (precision.is_integer and precision.gate_filter)
+
+
 def _as_gated_gelu(op: Op) -> list[Op]:
     chain = Chain(op.output)
     near = chain.clipped(op.input(0), -_GELU_EDGE, _GELU_EDGE)
@@ -162,13 +167,14 @@ DEFINITIONS = {
         fallbacks=(_as_gated_gelu,),
     ),
     "HARD_SWISH": _unary(
+        roles=("swish",),
         gradient=_slope(lambda x, y: np.where(x > 3, 1, (x > -3) * (x / 3 + 0.5))),
         integer=_free(int8_version=1),
         visible=lambda op, tensor, sight: (-3.0, np.inf),
-        rewrites=(Rewrite(_as_gated_hard_swish, in_integers, adds_rounding=True),),
+        rewrites=(Rewrite(_as_gated_hard_swish, _wants_gate_filter, adds_rounding=True),),
     ),
     "LOGISTIC": _unary(
-        roles=("gate", "sigmoid"),
+        roles=("swish", "gate", "sigmoid"),
         gradient=_slope(lambda x, y: y * (1 - y)),
         integer=IntegerKernel(scale="fixed", int16_version=3, output=(1 / 256, -128)),
         visible=_saturating(-6.3, 6.3),

@@ -45,6 +45,7 @@ Role = Literal[
     "sum",  # along axes, or a mean
     "transposition",
     "updates slice",
+    "swish",  # it is x times a gate of x, or may be that gate
     "writes state",
 ]
 

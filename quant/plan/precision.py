@@ -74,7 +74,8 @@ def check_overrides(model: Model, recipe: Recipe) -> None:
 def _requested(recipe: Recipe, override: Override | None, spared: bool) -> Precision:
     """An override names its own widths, so the recipe's num_bits only refine the main scheme."""
     if override is not None:
-        return Precision.of(override.scheme, override.num_bits)
+        precision = Precision.of(override.scheme, override.num_bits)
+        return replace(precision, gate_filter=override.gate_filter)
     scheme = "w8a8" if recipe.scheme == "w4a8" and spared else recipe.scheme
     return Precision.of(scheme, recipe.weights.num_bits, recipe.activations.num_bits)
 

@@ -5,11 +5,18 @@ from __future__ import annotations
 from collections import defaultdict
 
 from quant.api.recipe import LayerScheme
-from quant.backends.backend import Backend
+from quant.backends.backend import Backend, Form
+from quant.backends.cost import cost_for
 from quant.ir.edit import Groups
 from quant.ir.graph import Op, Tensor
-from quant.ops.registry import layer_definition
-from quant.ops.roles import constant_filter, real_operands, real_results, rounds
+from quant.ops.roles import (
+    has_role,
+    real_operands,
+    real_results,
+    rounds,
+    table_of,
+    weights_of,
+)
 from quant.plan import Plan
 
 
@@ -29,10 +36,14 @@ def ops_around(plan: Plan) -> dict[Tensor, list[Op]]:
 
 def wide_scheme(op: Op, target: Backend) -> LayerScheme:
     """The fastest scheme on the target that does not round the op's activations to 8 bits."""
-    # A loop's small steps would spend more on conversions than int16 costs.
-    if target.wide_scheme != "dynamic" or any(tensor.step_of for tensor in op.outputs):
-        return "w8a16"
-    # XNNPACK is quick at dynamic dense layers, and at convolutions only on float values.
-    if "quick when dynamic" in layer_definition(op).roles:
+    if target.wide_scheme != "dynamic":
+        return target.wide_scheme
+    if not weights_of(op):
+        return "float32"
+    if table_of(op) or not target.runs_scheme("weight-only"):
         return "dynamic"
-    return "weight-only" if op.layer[1] == op.kind and constant_filter(op) else "float32"
+    # A dynamic dense layer has a scale for each row. A convolution has one for the whole image.
+    times = [cost_for(target).planned(op, Form(kind, "int8")) for kind in ("dynamic", "float32")]
+    return (
+        "dynamic" if has_role(op, "quick when dynamic") and times[0] < times[1] else "weight-only"
+    )

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from quant.api.recipe import Recipe
 from quant.api.report import Finding
 from quant.search.attempts import Attempt, Attempts
 from quant.search.climb import Climb
+from quant.search.fastest import left_in_float
 from quant.search.goals import Goals
+from quant.search.ladder import fastest_rung
 from quant.search.lean import LeanAttempts
 from quant.search.quantizer import can_improve
 from quant.search.widths import WidthClimb
@@ -19,8 +23,13 @@ def search(
     if not (quantizer.fit and can_improve(quantizer.model, recipe)):
         # The effort, training or the scheme has settled every grid, so there is just the one file.
         with quantizer.stages("lower"):
-            only = attempts.write(quantizer.quick(recipe))
-        return only, goals.missed(only) if goals else []
+            candidate, findings = quantizer.quick(recipe), list[Finding]()
+            if may_widen and (rung := fastest_rung(quantizer, candidate)).overrides():
+                overrides = rung.overrides() + recipe.overrides
+                candidate = quantizer.quick(replace(recipe, overrides=overrides))
+                findings += [left_in_float(list(rung.changes))] if rung.changes else []
+            only = attempts.write(candidate)
+        return only, findings + (goals.missed(only) if goals else [])
     with quantizer.stages("improve"):
         lean = isinstance(attempts, LeanAttempts)
         if goals:

@@ -9,12 +9,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from quant.analysis.budget import run_cost
-from quant.api.recipe import Recipe
+from quant.api.recipe import LayerScheme, Recipe
 from quant.api.report import Finding
 from quant.evaluate.diagnosis.sources import error_sources
 from quant.evaluate.measure import MAX_LOSS, decibels
+from quant.ir.graph import LayerKey
 from quant.ops.roles import has_role
 from quant.search.attempts import Attempt, Attempts
+from quant.search.fastest import left_in_float
 from quant.search.goals import Goals
 from quant.search.ladder import Rung, build_ladder
 
@@ -49,7 +51,7 @@ class Climb:
         draft = self.attempts.drafts(self.recipe)[1]
         profiles = draft.calibration.scaled_profiles(draft.factors)
         sources = error_sources(draft.plan, profiles, quantizer.lattices, refitted=True)
-        self.rungs = build_ladder(draft.plan, sources, self.recipe, self.target, narrow)
+        self.rungs = build_ladder(quantizer, draft, sources, narrow)
 
     def _recipe(self, rung: int) -> Recipe:
         return replace(self.recipe, overrides=self.rungs[rung].overrides() + self.recipe.overrides)
@@ -58,6 +60,7 @@ class Climb:
         if rung not in self.built:
             counts = Counter(scheme for scheme, _ in self.rungs[rung].changes.values())
             changed = [f"{count} layers {scheme}" for scheme, count in counts.items()]
+            changed += [f"{n} bare gates" for n in [len(self.rungs[rung].bare_gates)] if n]
             label = ", ".join([self.recipe.scheme, *changed])
             self.built[rung] = self.attempts.best(self._recipe(rung), label)
         return self.built[rung]
@@ -69,7 +72,7 @@ class Climb:
 
     def widen(self) -> tuple[Attempt, list[Finding]]:
         """The recipe's own file or, if that loses too much, the cheapest that keeps the task."""
-        aim = _DEVICE_AIM if self.target.is_device else AIM
+        aim = _DEVICE_AIM if self.target.wide_scheme == "w8a16" else AIM
         aim *= _RECURRENT_SHARE if self._is_recurrent() else 1
         self._make_ladder(narrow=False)
 
@@ -95,10 +98,12 @@ class Climb:
             ceiling = loss(best) * _WORTH_WIDENING
             ceiling = min(ceiling, MAX_LOSS) if loss(best) <= MAX_LOSS else ceiling
             best = min(rung for rung in self.built if loss(rung) <= ceiling)
-        if not best:
-            return self.built[0], []
-        before = loss(0) if 0 in self.built else None
-        return self.built[best], [_widened(self.rungs[best], before, loss(best))]
+        for_speed = self.rungs[0].changes
+        findings = [left_in_float(list(for_speed))] if for_speed else []
+        changes = self.rungs[best].changes.items()
+        if widened := {key: new[0] for key, new in changes if new != for_speed.get(key)}:
+            findings.append(_widened(widened, loss(0) if 0 in self.built else None, loss(best)))
+        return self.built[best], findings
 
     def _is_recurrent(self) -> bool:
         ops = self.attempts.quantizer.model.ops()
@@ -160,15 +165,15 @@ class Climb:
         return min(passing, top)
 
 
-def _widened(rung: Rung, before: float | None, after: float) -> Finding:
-    counts = Counter(scheme for scheme, _ in rung.changes.values())
-    names = [name for name, _ in rung.changes]
+def _widened(schemes: dict[LayerKey, LayerScheme], before: float | None, after: float) -> Finding:
+    counts = Counter(schemes.values())
+    names = [name for name, _ in schemes]
     lost = "too much" if before is None else f"{100 * before:.1f} points"
     return Finding(
         code="widened",
         severity="info",
         tensor=names[0],
-        message=f"With 8 bits throughout, the model is estimated to lose {lost}. The layers that "
+        message=f"At its fastest, the model is estimated to lose {lost}. The layers that "
         f"cost most accuracy, starting with {names[0]}, were widened "
         f"({', '.join(f'{count} to {scheme}' for scheme, count in counts.items())}), "
         f"which leaves {100 * after:.1f} points.",

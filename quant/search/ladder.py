@@ -2,59 +2,77 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
-from quant.analysis.budget import op_cost
-from quant.api.recipe import LayerScheme, Override, Recipe, name_pattern
-from quant.backends.backend import Backend
-from quant.evaluate.diagnosis.sources import ErrorSource
+import numpy as np
+
+from quant.api.recipe import LayerScheme, Override, name_pattern
+from quant.evaluate.diagnosis.sources import DYNAMIC_SHARE, ErrorSource
 from quant.ir.graph import LayerKey, Op, Tensor
-from quant.ops.registry import OPS, definition, layer_definition
-from quant.ops.roles import constant_filter, filter_of, gives_probabilities, has_role, table_of
-from quant.plan import Plan
-from quant.plan.widening import ops_around, wide_scheme
+from quant.ir.precision import Precision
+from quant.ops.registry import layer_definition
+from quant.ops.roles import constant_filter, has_role, table_of
+from quant.plan.widening import ops_around
+from quant.search.fastest import free_layers, may_use_float, quicker_converted
+from quant.search.quantizer import Candidate, Quantizer
+from quant.search.regions import Layers, Regions, layer_times
 
 _FOUR_BIT_ERROR = 200.0  # (127 / 7)^2, less what clipping the largest weights wins back
 _BYTES_OVER_TIME = 3.0  # a percent of the file weighs as much as this many of the run time
 _BODY_ERROR = 10.0
+# The sweep's price of error: at first all of it is worth this share of the run time.
+_FIRST_PRICE, _PRICE_STEP, _PRICES = 0.002, 1.3, 70
+_INT8_LEVELS = 255
 
 
 @dataclass(frozen=True)
 class Rung:
-    """Each layer's scheme and weight bits where they differ from the recipe's, and estimates."""
+    """Each layer's scheme and weight bits where they differ from the recipe's, and estimates.
+
+    `bare_gates` are the swishes that do without the filter that lets them be equalized.
+    """
 
     changes: dict[LayerKey, tuple[LayerScheme, int | None]]
     error: float
     weight_bytes: float
+    bare_gates: tuple[LayerKey, ...] = ()
 
     def overrides(self) -> tuple[Override, ...]:
-        return tuple(
-            Override(match=name_pattern(name), op=kind, scheme=scheme, num_bits=bits)
-            for (name, kind), (scheme, bits) in self.changes.items()
-        )
+        def layer(key: LayerKey) -> partial[Override]:
+            return partial(Override, match=name_pattern(key[0]), op=key[1])
+
+        changed = (layer(key)(scheme=s, num_bits=bits) for key, (s, bits) in self.changes.items())
+        return *changed, *(layer(key)(scheme="w8a8", gate_filter=False) for key in self.bare_gates)
 
 
 def build_ladder(
-    plan: Plan, sources: list[ErrorSource], recipe: Recipe, target: Backend, narrow: bool
+    quantizer: Quantizer, draft: Candidate, sources: list[ErrorSource], narrow: bool
 ) -> list[Rung]:
-    """Rungs from the smallest file to the most exact. Without `narrow`, the first is the plan."""
-    ladder = _Ladder(plan, sources, recipe, target)
+    """Rungs up to the most exact file: from the smallest if `narrow`, or else from the fastest."""
+    ladder = _Ladder(quantizer, draft, sources, fastest=not narrow)
     if narrow:
         ladder.climb_from_four_bits()
     ladder.widen()
     return ladder.rungs
 
 
+def fastest_rung(quantizer: Quantizer, draft: Candidate) -> Rung:
+    """The first rung, which needs no estimate of any error."""
+    return _Ladder(quantizer, draft, [], fastest=True).rung()
+
+
 class _Ladder:
     def __init__(
-        self, plan: Plan, sources: list[ErrorSource], recipe: Recipe, target: Backend
+        self, quantizer: Quantizer, draft: Candidate, sources: list[ErrorSource], fastest: bool
     ) -> None:
-        self.plan = plan
-        self.recipe = recipe
-        self.target = target
-        settled = {op.layer for op in plan.steps if any(o.fits(op.layer) for o in recipe.overrides)}
-        self.free = [op for op in plan.steps if op.layer not in settled]
+        self.draft, self.backend = draft, quantizer.target
+        plan, model, recipe = draft.plan, draft.model, draft.recipe
+        self.precisions = {op: step.precision for op, step in plan.steps.items()}
+        free = free_layers(model, recipe)
+        self.free = [op for op in plan.steps if op.layer in free]
         self.weight_errors = {s.op: s.error for s in sources if s.kind == "weights"}
         self.tensor_errors: defaultdict[Tensor, float] = defaultdict(float)
         for source in sources:
@@ -62,47 +80,75 @@ class _Ladder:
                 self.tensor_errors[source.tensor] += source.error
         self.sizes = {op: op.input(1).size for op in plan.steps if constant_filter(op)}
         self.bits = {op: g.num_bits for op in self.sizes if (g := plan.steps[op].inputs[1])}
-        self.changes: dict[LayerKey, tuple[LayerScheme, int | None]] = {}
-        self.error = sum(source.error for source in sources)
-        # Nothing is estimated inside a loop or a branch, which likely does most of the work.
-        self.unrated = self._in_bodies()
-        self.body_error = _BODY_ERROR * max(self.error, 1e-9) if self.unrated else 0.0
-        self.error += self.body_error
         self.bytes = sum(size * self.bits.get(op, 32) / 8 for op, size in self.sizes.items())
         self.bytes += sum(
-            table.size for op in plan.steps if not filter_of(op) and (table := table_of(op))
+            table.size for op in plan.steps if op not in self.sizes and (table := table_of(op))
         )
+        self.changes: dict[LayerKey, tuple[LayerScheme, int | None]] = {}
         self.rungs: list[Rung] = []
 
-    def _in_bodies(self) -> dict[Op, None]:
-        if not any(has_role(op, "loop", "branch") for op in self.plan.steps):
-            return {}
-        return {
-            op: None
-            for op in self.free
-            if self.plan.steps[op].precision.dtype == "int8"
-            and self.tensor_errors.keys().isdisjoint((*op.operands, *op.outputs))
-        }
+        plain = quantizer.legalizer.legalized({})
+        filtered = fastest and not recipe.activations.num_bits
+        self.gates = {op.layer: op for op in self.free if filtered and _is_gate_filter(op)}
+        self.gate_errors = dict.fromkeys(self.gates, 0.0)  # of those that are still bare
+        bare = layer_times(plain, dict.fromkeys(plain.ops(), Precision.of("w8a8")), self.backend)
+        quicker = {layer: bare[layer] for layer in self.gates}
+        self.regions = Regions(model, self.precisions, plain, free, recipe, self.backend, quicker)
+        self.group_errors: dict[Layers, float] = {}
+        self.dynamic_errors: dict[LayerKey, float] = {}
+        if fastest and may_use_float(model, recipe, self.backend):
+            self._widen_layers(self.regions.faster_in_float())
+            dynamic = [op for op in self.free if self.precisions[op].compute == "dynamic"]
+            converted = quicker_converted(dynamic, self.backend).items()
+            self.changes |= {key: (scheme, recipe.weights.num_bits) for key, scheme in converted}
+
+    def rung(self) -> Rung:
+        error = sum(self.weight_errors.values())
+        error += sum(e for layers, e in self.group_errors.items() if not self._are_wide(layers))
+        error += sum(e for layer, e in self.dynamic_errors.items() if self._is_dynamic(layer))
+        bare = {layer: e for layer, e in self.gate_errors.items() if layer not in self.changes}
+        return Rung(
+            dict(self.changes), max(error + sum(bare.values()), 1e-12), self.bytes, (*bare,)
+        )
 
     def _mark(self) -> None:
-        self.rungs.append(Rung(dict(self.changes), max(self.error, 1e-12), self.bytes))
+        rung = self.rung()
+        if not self.rungs or rung.overrides() != self.rungs[-1].overrides():
+            self.rungs.append(rung)
+
+    def _are_wide(self, layers: Layers) -> bool:
+        return bool(layers) and all(self._scheme(layer) not in ("w8a8", "w4a8") for layer in layers)
+
+    def _scheme(self, layer: LayerKey) -> str:
+        return self.changes.get(layer, (self.draft.recipe.scheme,))[0]
+
+    def _is_dynamic(self, layer: LayerKey) -> bool:
+        return self._scheme(layer) == "dynamic"
+
+    def _widen_layers(self, layers: list[LayerKey]) -> None:
+        for layer in layers:
+            if self._scheme(layer) in ("w8a8", "w4a8", self.draft.recipe.scheme):
+                self.changes[layer] = (
+                    self.regions.schemes[layer],
+                    self.draft.recipe.weights.num_bits,
+                )
 
     def _set_bits(self, op: Op, bits: int) -> None:
-        error = self.weight_errors[op] * _FOUR_BIT_ERROR ** ((self.bits[op] - bits) / 4)
-        self.error += error - self.weight_errors[op]
+        self.weight_errors[op] *= _FOUR_BIT_ERROR ** ((self.bits[op] - bits) / 4)
         self.bytes += self.sizes[op] * (bits - self.bits[op]) / 8
-        self.weight_errors[op], self.bits[op] = error, bits
+        self.bits[op] = bits
 
     def climb_from_four_bits(self) -> None:
         def choose(op: Op, bits: int) -> None:
             self._set_bits(op, bits)
-            scheme = self.recipe.scheme
+            scheme = self.draft.recipe.scheme
             if scheme in ("w8a8", "w4a8"):
                 scheme = "w4a8" if bits == 4 else "w8a8"
             self.changes[op.layer] = scheme, None if scheme in ("w8a8", "w4a8") else bits  # type: ignore[assignment]
             if bits == planned[op]:
                 del self.changes[op.layer]
 
+        self._estimate()
         ops = [op for op in self.free if self._narrows(op)]
         planned = {op: self.bits[op] for op in ops}
         for op in ops:
@@ -112,73 +158,125 @@ class _Ladder:
             choose(op, 8)
 
     def _narrows(self, op: Op) -> bool:
-        source = layer_definition(op)
-        own = has_role(op, "bulk weights") and (
-            source is definition(op) or source.table is not None
-        )
-        dtype = self.plan.steps[op].precision.dtype
+        layer = layer_definition(op)
+        own = has_role(op, "bulk weights") and bool(layer.filter or layer.table is not None)
         return (
             own
+            and not self.draft.recipe.weights.num_bits
             and op in self.weight_errors
             and not op.input(1).trained
-            and self.target.packs(op, dtype, "int4")
+            and self.backend.packs(op, self.precisions[op].compute, "int4")
         )
 
     def widen(self) -> None:
+        """Raise the price of error step by step, and at each take all that has become worth it."""
+        self._estimate()
         self._mark()
-        costs: Counter[LayerKey] = Counter()
-        for op in self.plan.steps:
-            costs[op.layer] += op_cost(op)
-        time = costs.total()
-        moves: list[tuple[float, float, list[Op], Op | None]] = []
-        activations = self._activation_moves()
-        if self._is_faster_dynamic(costs):
-            everything = [op for _, ops in activations for op in ops]
-            moves.append((float("inf"), sum(error for error, _ in activations), everything, None))
-            activations = []
-        for error, ops in activations:
-            cost = sum(costs[layer] for layer in {op.layer for op in ops}) / time
-            moves.append((error / (cost + 0.002), error, ops, None))
-        if self.target.runs_scheme("float16"):
-            for op in (op for op in self.free if self.weight_errors.get(op)):
-                cost = costs[op.layer] / time + _BYTES_OVER_TIME * self.sizes[op] / self.bytes
-                moves.append(
-                    (self.weight_errors[op] / (cost + 0.002), self.weight_errors[op], [], op)
-                )
-        for _, error, ops, halved in sorted(moves, key=lambda move: -move[0]):
-            self.error -= error
-            before = dict(self.changes)
-            for op in ops:
-                if self.changes.get(op.layer, ("",))[0] != "float16":
-                    self.changes[op.layer] = self._wide(op), None
-            if halved is not None:
-                self.changes[halved.layer] = "float16", None
-                self.bytes += self.sizes[halved] * (16 - self.bits[halved]) / 8
-            if self.changes == before:
-                self.rungs.pop()
+        time = self.regions.time(()) + 1e-9
+        first = _FIRST_PRICE * time / self.rung().error
+        moves = sorted(self._moves(time), key=lambda move: -move[0])
+        paid = 0.0
+        for price in first * _PRICE_STEP ** np.arange(_PRICES):
+            for layers, error in self.group_errors.items():
+                if layers and not self._are_wide(layers):
+                    self.regions.reward(sorted(layers), (price - paid) * error)
+            paid = price
+            while moves and moves[-1][0] <= price:
+                moves.pop()[1]()
+                self._mark()
+            self._widen_if_it_gains(self.regions.best())
+        self._widen_layers(self.regions.layers)
+        for _, move in reversed(moves):
+            move()
+        self._mark()
+
+    def _widen_if_it_gains(self, layers: list[LayerKey]) -> None:
+        """The cut also has layers that are a little faster wide. Those make no rung alone."""
+        if self.changes.keys() >= set(layers):
+            return
+        before, error = dict(self.changes), self.rung().error
+        self._widen_layers(layers)
+        if self.rung().error < error:
             self._mark()
+        else:
+            self.changes = before
 
-    def _is_faster_dynamic(self, costs: Counter[LayerKey]) -> bool:
-        """XNNPACK has no int8 attention, so a transformer is fastest with no 8-bit activation."""
-        layouts = Counter[str]()
-        for (_, kind), cost in costs.items():
-            if kind in OPS and (filter := OPS[kind].filter):
-                layouts[filter.layout] += cost
-        weighs = any(map(gives_probabilities, self.plan.steps))
-        attends = bool(layouts["batched"]) and weighs and not self.unrated
-        dense = layouts["dense"] > 4 * (layouts["convolution"] + layouts["depthwise"])
-        return attends and dense and self.target.wide_scheme == "dynamic"
-
-    def _activation_moves(self) -> list[tuple[float, list[Op]]]:
-        """For each set of tensors with the same codes: their error, and the ops around them."""
-        around, free = ops_around(self.plan), set(self.free)
-        moves: dict[int, tuple[float, list[Op]]] = {}
+    def _estimate(self) -> None:
+        """Fill in what each region, bare gate and dynamic layer adds to the error."""
+        if self.group_errors:
+            return
+        around, free = ops_around(self.draft.plan), set(self.regions.layers)
+        errors = defaultdict[Layers, float](float, {Layers(): 0.0})
         for tensor, error in self.tensor_errors.items():
-            if ops := [op for op in around.get(tensor, ()) if op in free]:
-                key = id(around[tensor])
-                moves[key] = error + moves.get(key, (0.0,))[0], ops
-        bodies = [(self.body_error, list(self.unrated))] if self.unrated else []
-        return [*moves.values(), *bodies]
+            errors[Layers(op.layer for op in around.get(tensor, ())) & free] += error
+        # Nothing is estimated inside a loop or a branch, which likely does most of the work.
+        bodies = set(self.draft.model.subgraphs) - {e.subgraph for e in self.draft.model.entries()}
+        if inside := Layers(op.layer for body in bodies for op in body.ops) & free:
+            known = sum(errors.values()) + sum(self.weight_errors.values())
+            errors[inside] += _BODY_ERROR * max(known, 1e-9)
+        self.group_errors = dict(errors)
+        self.gate_errors = {layer: self._bare_error(op) for layer, op in self.gates.items()}
+        profiles = self.draft.calibration.scaled_profiles(self.draft.factors)
+        for op in self.free if self.backend.runs_scheme("weight-only") else ():
+            filter = constant_filter(op)
+            if (
+                filter
+                and (seen := profiles.get(op.input(filter.source)))
+                and op in self.weight_errors
+            ):
+                error = DYNAMIC_SHARE * seen.rounding_error(np.ptp(seen.span) / _INT8_LEVELS)
+                self.dynamic_errors[op.layer] = self.dynamic_errors.get(op.layer, 0.0) + error
+                if self.precisions[op].compute == "dynamic":  # its weights' error counts it
+                    self.weight_errors[op] = max(self.weight_errors[op] - error, 0.0)
 
-    def _wide(self, op: Op) -> LayerScheme:
-        return "w8a16" if op in self.unrated else wide_scheme(op, self.target)
+    def _bare_error(self, gate: Op) -> float:
+        """Without its filter, the tensors that were scaled along with its operand cannot be."""
+        factors, profiles = self.draft.factors, self.draft.calibration.profiles
+        if (own := factors.get(gate.input(0))) is None:
+            return 0.0
+        error = 0.0
+        for tensor in (t for t, by in factors.items() if np.array_equal(by, own)):
+            both = profiles[tensor], profiles[tensor].scaled(own)
+            bare, scaled = (seen.rounding_error(float(np.ptp(seen.span))) for seen in both)
+            error += self.tensor_errors.get(tensor, 0.0) * max(bare / max(scaled, 1e-30) - 1, 0)
+        return error
+
+    def _moves(self, time: float) -> Iterator[tuple[float, Callable[[], object]]]:
+        """Changes to single layers, each with the price of error from which it pays."""
+        model, least = self.draft.model, _FIRST_PRICE * time
+        filtered = layer_times(model, self.precisions, self.backend)
+        for layer, error in self.gate_errors.items():
+            cost = max(filtered[layer] - self.regions.narrow[layer], 0) + least
+            yield cost / max(error, 1e-30), partial(self.gate_errors.pop, layer)
+        in_float = layer_times(model, dict.fromkeys(self.precisions, Precision()), self.backend)
+        by_layer = defaultdict[LayerKey, list[Op]](list)
+        for op in (op for op in self.free if self.weight_errors.get(op)):
+            by_layer[op.layer].append(op)
+        for layer, ops in by_layer.items():
+            cost = max(in_float[layer] - self.regions.narrow[layer], 0) + least
+            wide = self.regions.schemes.get(layer) == "dynamic" or self._is_dynamic(layer)
+            if wide and (error := self.dynamic_errors.get(layer, 0.0)):
+                yield cost / error, partial(self._convert_weights, layer)
+            if self.backend.runs_scheme("float16"):
+                size = sum({op.input(1).weight: self.sizes[op] for op in ops}.values())
+                cost += _BYTES_OVER_TIME * time * size / self.bytes
+                yield cost / sum(self.weight_errors[op] for op in ops), partial(self._halve, ops)
+
+    def _convert_weights(self, layer: LayerKey) -> None:
+        if self._scheme(layer) != "float16":
+            self._pin(layer, "weight-only")
+
+    def _halve(self, ops: list[Op]) -> None:
+        self._pin(ops[0].layer, "float16")
+        for op in ops:
+            self.bytes += self.sizes[op] * (16 - self.bits[op]) / 8
+            self.weight_errors[op] = 0.0
+
+    def _pin(self, layer: LayerKey, scheme: LayerScheme) -> None:
+        self.changes[layer] = scheme, self.draft.recipe.weights.num_bits
+        if layer in self.regions.layers:
+            self.regions.reward([layer], self.regions.time(()) * 1e3)
+
+
+def _is_gate_filter(op: Op) -> bool:
+    return "swish" in layer_definition(op).roles and constant_filter(op) is not None

@@ -15,7 +15,7 @@ from quant.ops.roles import constant_filter, real_operands, rounds, scale_rule, 
 from quant.plan import Plan, Step
 
 # A scale per row, chosen at run time, loses about this share of what one fixed grid does.
-_DYNAMIC_SHARE = 0.2
+DYNAMIC_SHARE = 0.2
 _REQUANTIZED = 2.0  # a reader's step over the writer's, from which it is a rounding of its own
 
 
@@ -92,5 +92,5 @@ def _weight_error(
     # Uncorrected, the inputs' mean shifts every position of a channel the same way.
     error = noise @ (effect.active * variance + (0 if refitted else effect.coherent * offset))
     if step.precision.compute == "dynamic":
-        error += _DYNAMIC_SHARE * source.rounding_error((source.span[1] - source.span[0]) / 255)
+        error += DYNAMIC_SHARE * source.rounding_error((source.span[1] - source.span[0]) / 255)
     return float(error)

@@ -21,7 +21,9 @@ def open_swish_gates(subgraph: Subgraph, context: Context) -> None:
     readers = subgraph.consumers()
 
     def rule(op: Op) -> list[Op] | None:
-        if op.kind != "LOGISTIC" or not is_static_float(op) or not in_int8(context.precision(op)):
+        precision = context.precision(op)
+        wanted = in_int8(precision) and precision.gate_filter
+        if op.kind != "LOGISTIC" or not is_static_float(op) or not wanted:
             return None
         gates = any(
             user.kind == "MUL" and op.input(0) in user.operands for user in readers[op.output]

@@ -100,7 +100,7 @@ def test_a_goal_widens_the_body_of_a_loop(tmp_path, monkeypatch):
     model = sequence_model()
     result = convert(tmp_path, model, normal_data(model, 100), goal={"min_sqnr_db": 37})
     assert result.report.verdict == "ok"
-    assert result.ops("TANH")[0].output.dtype == "int16"
+    assert result.ops("TANH")[0].output.dtype == "float32"
 
 
 def test_a_fused_layer_takes_four_bits(tmp_path):

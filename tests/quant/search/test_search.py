@@ -130,7 +130,8 @@ def test_auto_with_no_data_gives_up_dynamic_rather_than_ruin_a_model(tmp_path):
     model = dominant_channel_net()
     assert convert(tmp_path, model, calibrate=False, scheme="dynamic").report.verdict == "degraded"
     result = convert(tmp_path, model, calibrate=False)
-    assert (result.report.verdict, result.report.recipe.scheme) == ("ok", "weight-only")
+    assert result.report.verdict == "ok"
+    assert {layer.scheme for layer in result.report.layers} <= {"weight-only", "float32"}
     assert result.sqnr_db() > 25
 
 
