@@ -23,7 +23,7 @@ def pinned_grids(model: Model, recipe: Recipe) -> dict[Tensor, Grid]:
         if tensor.is_float and tensor not in exact
     ]
     dtype, offset = ("int8", 128) if recipe.ends.input == "uint8" else (recipe.ends.input, 0)
-    pinned = {}
+    pinned: dict[Tensor, Grid] = {}
     for key, pin in recipe.input_grids.items():
         tensors = [tensor for name, tensor in inputs if key in (name, tensor.name)]
         if not tensors:
