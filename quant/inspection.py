@@ -20,6 +20,7 @@ from quant.backends.litert.runtime import RunError
 from quant.backends.registry import BACKENDS
 from quant.check.contract import violations
 from quant.check.shipping import min_runtime
+from quant.data.ports import language_of
 from quant.data.workload import Workload, open_workload
 from quant.evaluate.diagnosis import diagnose, on_checked_samples
 from quant.evaluate.diagnosis.blame import Blame
@@ -31,8 +32,12 @@ from quant.evaluate.reference import Reference
 from quant.evaluate.survey import survey
 from quant.evaluate.verdict import comparison, ports
 from quant.importers import load
+from quant.importers.bundle import Bundle
 from quant.importers.formats import identify
 from quant.ir.graph import Model, Source
+from quant.language.model import LanguageModel
+from quant.language.reference import reference_for
+from quant.language.workload import WorkloadMaker
 from quant.methods.clip.ranges import input_lattices
 from quant.passes.canonicalize import canonicalize
 from quant.passes.canonicalize.input_shapes import sized_like
@@ -142,10 +147,22 @@ def _broken_contract(model: Model) -> list[Finding]:
 
 
 def compare(request: Compare, progress: Progress, metric: OwnMetric | None = None) -> Comparison:
-    stages, path = Stages(progress), Path(request.quantized)
+    path = Path(request.quantized)
+    if identify(path) != "litertlm":
+        return _compare(request, path, progress, metric)
+    with Bundle.open(path).model_file() as model:
+        compared = _compare(request, model, progress, metric)
+    compared.size = Size(source_bytes=compared.size.source_bytes, bytes=path.stat().st_size)
+    return compared
+
+
+def _compare(
+    request: Compare, path: Path, progress: Progress, metric: OwnMetric | None
+) -> Comparison:
+    stages, threads = Stages(progress), request.threads or available_cores()
     with stages("load"):
         if identify(path) != "tflite":
-            raise InputError("bad_model", "The second model must be a .tflite file.")
+            raise InputError("bad_model", "The second model must be a .tflite or .litertlm file.")
         quantized = read_file(path)
         source, recipe = _source_like(Path(request.model), request.recipe, quantized)
         if is_integer(source.model):
@@ -154,28 +171,39 @@ def compare(request: Compare, progress: Progress, metric: OwnMetric | None = Non
             source = split_outputs(source, canonicalize(source.model, recipe)[0])[0]
         sized = specialized(source.model, sized_like(source.model, quantized), max_steps=0)
         _check_same_ends(sized, quantized)
-        workload = open_workload(sized, recipe, None, request.data, 0)
-    threads = request.threads or available_cores()
-    with stages("compare"), Reference(source.model, threads, source.original) as reference:
-        workload = survey(reference, sized, workload, request.recipe)
+        language, rows = LanguageModel.of(source.model), None
+        if language and language_of(quantized):
+            bundle = Bundle.open(Path(request.model)) if source.format == "litertlm" else None
+            maker = WorkloadMaker(language, replace(recipe, effort="fast"), bundle, threads, stages)
+            rows = maker.workload(None, request.data)
+        workload = rows or open_workload(sized, recipe, None, request.data, 0)
+    driven = language if language and rows and language.ends.has_cache else None
+    with stages("compare"), reference_for(source, driven, threads) as reference:
+        if not driven:
+            workload = survey(reference, sized, workload, request.recipe)
         try:
             measurement = reference.measure(path, quantized, workload.check)
         except RunError as error:
             raise does_not_run(error, "quantized") from None
     size = Size(source_bytes=source.tflite_bytes, bytes=path.stat().st_size)
     with stages("report"):
-        compared = _diagnosed(quantized, measurement, reference, workload, size)
+        compared = _diagnosed(quantized, measurement, reference, workload, size, traced=not rows)
         compared.metric = own_scores(metric, source.model, path)
     return compared
 
 
 def _diagnosed(
-    quantized: Model, measured: Measurement, reference: Reference, workload: Workload, size: Size
+    quantized: Model,
+    measured: Measurement,
+    reference: Reference,
+    workload: Workload,
+    size: Size,
+    traced: bool,
 ) -> Comparison:
     model, plan = as_planned(quantized)
-    directions = reference.directions_for(quantized)
+    directions = reference.directions_for(quantized) if traced else {}
     unmeasured = Calibration(model, Recipe(), {}, directions, reference.threads, Statistics(), {})
-    seen = on_checked_samples(unmeasured, measured)
+    seen = on_checked_samples(unmeasured, measured) if traced else unmeasured
     findings = _broken_contract(quantized) + saturated_biases(quantized)
     findings += mask_constants(seen.statistics.extremes, seen.visible, plan.grids())
     findings += floors(plan, seen.spans({}), seen.visible, None)

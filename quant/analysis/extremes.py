@@ -16,7 +16,8 @@ from quant.ops.roles import gives_probabilities, real_results, table_of
 from quant.system.pages import release_pages
 
 TAIL_SAMPLES = 16
-MAX_CHANNELS = 8192  # a longer last axis is a signal or a vocabulary, and counts as one channel
+# A last axis that is longer than this, with fewer rows than that, is a signal: one channel.
+_SIGNAL_LENGTH, _SIGNAL_ROWS = 8192, 8
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,9 @@ def activations(subgraph: Subgraph) -> list[Tensor]:
 
 def channel_count(tensor: Tensor) -> int:
     fixed = bool(tensor.shape) and (tensor.open_shape or tensor.shape)[-1] > 0
-    return tensor.shape[-1] if fixed and 0 < tensor.shape[-1] <= MAX_CHANNELS else 1
+    width = tensor.shape[-1] if fixed else 1
+    few_rows = tensor.size < _SIGNAL_ROWS * width and not tensor.open_shape
+    return 1 if width > _SIGNAL_LENGTH and few_rows else width
 
 
 def table_extremes(subgraph: Subgraph, seen: Mapping[Tensor, Extremes]) -> dict[Tensor, Extremes]:

@@ -17,6 +17,7 @@ NPY_MARK = b"\x93NUMPY"
 # The comment on a member of a .npz whose axis 0 counts the items of a Python iterable.
 ITERATED_MARK = b"items of an iterable"
 IMAGE_MARKS = re.compile(rb"\xff\xd8\xff|\x89PNG|BM.{4}\0{4}|RIFF.{4}WEBP", re.DOTALL)
+_WORDS_OF_A_TEXT = 32
 _MISTAKEN = {
     rb"\x80[\x02-\x05]": "is a pickle, which is never loaded because it can run code",
     rb".{4}TFL3": "is a .tflite model",
@@ -59,7 +60,7 @@ def identify(path: Path) -> Format:
     known = (cause for mark, cause in _MISTAKEN.items() if re.match(mark, start, re.DOTALL))
     problem = next(known, None) if start else "is empty"
     text = start.decode(text_encoding(path), errors="replace")
-    is_whole = len(start) < 4096
+    is_whole = len(start) < 4096 and len(text.split()) < _WORDS_OF_A_TEXT
     if re.search("[\0-\x08]", text) or (is_whole and not re.search(r"\d|(?i:true|false)", text)):
         problem = problem or "is in no known format, or holds no numbers"
     if problem:

@@ -6,12 +6,14 @@ import copy
 import hashlib
 import io
 import struct
+import tempfile
 import uuid
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import flatbuffers
 from google.protobuf.message import DecodeError
@@ -117,9 +119,13 @@ class Bundle:
             return list(token.token_ids.ids) or str(token.token_str)
         return []
 
-    def copy_section(self, place: int, file: IO[bytes]) -> None:
-        file.writelines(self._pieces(place))
-        file.flush()
+    @contextmanager
+    def model_file(self, place: int | None = None) -> Iterator[Path]:
+        """One of its models, by default the main one, as a file that interpreters can map."""
+        with tempfile.NamedTemporaryFile(suffix=".tflite") as file:
+            file.writelines(self._pieces(self.models[0] if place is None else place))
+            file.flush()
+            yield Path(file.name)
 
     def write(self, path: Path, models: Mapping[int, Path]) -> None:
         """With other models. All else keeps its bytes, but for the id, which names the content."""

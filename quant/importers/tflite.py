@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,10 +19,9 @@ def load_bundled(path: Path, recipe: Recipe) -> Source:
     """The main model of a .litertlm bundle. Its weights stay mapped once the copy has no name."""
     from quant.importers.bundle import Bundle
 
-    bundle = Bundle.open(path)
-    with tempfile.NamedTemporaryFile(suffix=".tflite") as file:
-        bundle.copy_section(bundle.models[0], file)
-        return replace(load_tflite(Path(file.name), recipe), format="litertlm")
+    with Bundle.open(path).model_file() as model:
+        source = load_tflite(model, recipe)
+    return replace(source, format="litertlm", tflite_bytes=path.stat().st_size)
 
 
 def load_tflite(path: Path, recipe: Recipe) -> Source:

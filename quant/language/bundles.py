@@ -28,9 +28,8 @@ def quantize_bundle(request: Quantize, job: Job) -> Report:
         results = {place: Path(folder, f"result{place}.tflite") for place in bundle.models}
 
         def run(place: int, asked: Quantize) -> Report:
-            with tempfile.NamedTemporaryFile(suffix=".tflite", dir=folder) as source:
-                bundle.copy_section(place, source)
-                own = replace(asked, model=source.name, output=str(results[place]), cache_dir=None)
+            with bundle.model_file(place) as source:
+                own = replace(asked, model=str(source), output=str(results[place]), cache_dir=None)
                 return job(own, bundle if place == main else None)
 
         findings, degraded = [], False

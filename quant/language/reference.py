@@ -14,7 +14,7 @@ from quant.evaluate.metrics.base import Part
 from quant.evaluate.metrics.classes import Tokens
 from quant.evaluate.reading.task import Task
 from quant.evaluate.reference import Pair, Reference
-from quant.ir.graph import Entry, Model, Subgraph, Tensor
+from quant.ir.graph import Entry, Model, Source, Subgraph, Tensor
 from quant.ir.grid import Array
 from quant.language.decoder import decode_row, decoded_count
 from quant.language.model import LanguageModel, ends_of
@@ -100,3 +100,10 @@ def signature_tasks(model: Model) -> dict[str | None, Task]:
 
 def _task(place: int) -> Task:
     return Task([Tokens(part=Part(place), assumed="it decodes with a KV cache", ids=0)])
+
+
+def reference_for(source: Source, driven: LanguageModel | None, threads: int) -> Reference:
+    """`driven` is the source as a model with a cache, if its samples are rows of ids."""
+    if driven:
+        return CachedReference(driven, threads)
+    return Reference(source.model, threads, source.original)

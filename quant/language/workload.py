@@ -41,7 +41,7 @@ _FEW_TOKENS = 2000
 
 
 @dataclass
-class Rows:
+class WorkloadMaker:
     """Makes the workload of one job."""
 
     language: LanguageModel
@@ -104,6 +104,8 @@ class Rows:
         fits = recipe.effort != "fast" and recipe.scheme != "float16"
         tokens = effort_of(recipe).tokens_for(bits) // 2 * fits
         held = self._count(_WRITTEN_TO_JUDGE) if judged else 2
+        if not (judged or tokens):
+            return None
         phrases = [_JUDGED_PHRASE] * held + [_FITTED_PHRASE] * self._count(tokens)
         writer = _in_8_bits(language.view(language.source))
         place = 0 if language.ends.has_cache else language.ends.scoring.logits or 0

@@ -18,8 +18,8 @@ from quant.importers.bundle import Bundle
 from quant.ir.graph import Model, Source
 from quant.language.calls import driven_calls, first_calls
 from quant.language.model import LanguageModel
-from quant.language.reference import CachedReference, signature_tasks
-from quant.language.workload import Rows
+from quant.language.reference import reference_for, signature_tasks
+from quant.language.workload import WorkloadMaker
 from quant.methods.region import is_heavy
 from quant.search.attempts import Attempts
 from quant.search.lean import LeanAttempts, LeanQuantizer
@@ -46,7 +46,7 @@ class Setting:
         request, language, rows = self.request, self.language, None
         with self.stages("load"):
             if language:
-                maker = Rows(language, recipe, self.bundle, self.threads, self.stages)
+                maker = WorkloadMaker(language, recipe, self.bundle, self.threads, self.stages)
                 rows = maker.workload(request.data, request.eval_data)
             held_share = HELD_SHARE if uses_data(self.model, recipe) else 0
             workload = rows or open_workload(
@@ -54,7 +54,7 @@ class Setting:
             )
         lean = not needs_ranges(recipe) and bool(rows or is_heavy(self.model))
         driven = language if language and rows and language.ends.has_cache else None
-        with self._reference(driven) as reference:
+        with reference_for(self.source, driven, self.threads) as reference:
             if not driven:
                 with self.stages("calibrate"):
                     workload = survey(reference, self.model, workload, recipe)
@@ -63,11 +63,6 @@ class Setting:
                 if driven:
                     attempts.inputs = first_calls(self.model, workload.check[driven.key])
                 yield attempts
-
-    def _reference(self, driven: LanguageModel | None) -> Reference:
-        if driven:
-            return CachedReference(driven, self.threads)
-        return Reference(self.source.model, self.threads, self.source.original)
 
     def _quantizer(
         self,

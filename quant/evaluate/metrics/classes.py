@@ -109,6 +109,19 @@ class Tokens(Classes):
     def truth(self, inputs: Outputs, label: Array | None) -> Array | None:
         return None if self.ids is None else inputs[self.ids]
 
+    def directions(
+        self, outputs: Outputs, random: np.random.Generator
+    ) -> Iterator[tuple[Part, Array]]:
+        """KL is half the variance of the logits' errors, under the source's probabilities."""
+        values = self.part.of(outputs)
+        if self.probabilities:
+            yield from super().directions(outputs, random)
+            return
+        chances = self.chances(values)
+        noise = noise_like(values, random) * np.sqrt(chances)
+        noise -= chances * noise.sum(axis=1, keepdims=True)
+        yield self.part, noise * ((_LOSS_PER_NAT / 2 / len(values)) ** 0.5 / self.temperature)
+
     def compare(self, expected: Outputs, found: Outputs, label: Array | None = None) -> Tally:
         ours, theirs = self._pair(expected, found)
         following = np.full(len(ours), -1)

@@ -7,7 +7,7 @@ from quant.api.recipe import parse_recipe
 from quant.api.requests import Quantize
 from quant.backends.litert.writer import serialize
 from quant.pipeline import quantize
-from testkit.transformers import token_rows
+from testkit.language_models import token_rows
 
 BLOCKS = {"scheme": "dynamic", "weights": {"num_bits": 4, "block_size": 32, "narrow_range": False}}
 

@@ -2,13 +2,13 @@ import litert_lm_builder as makers
 import pytest
 
 from quant.api.errors import InputError
-from quant.api.requests import InspectModel
+from quant.api.requests import Compare, InspectModel
 from quant.backends.litert.writer import serialize
-from quant.inspection import inspect_model
+from quant.inspection import compare, inspect_model
 from testkit.builder import small_classifier
+from testkit.language_models import Transformer
 from testkit.text import prose, tokenizer_json
-from testkit.transformers import Transformer
-from tests.quant.language.jobs import codes, divergence, job
+from tests.quant.language.jobs import BLOCKS, codes, divergence, job
 
 MODEL = Transformer().cached()
 
@@ -67,3 +67,13 @@ def test_a_bundle_that_is_cut_short_is_refused(tmp_path, bundle, kept):
     bundle.write_bytes(bundle.read_bytes()[:kept])
     with pytest.raises(InputError, match="truncated or damaged"):
         job(tmp_path, bundle)
+
+
+def test_compare_drives_the_cache_of_a_bundle_from_any_tool(tmp_path, bundle):
+    (text := tmp_path / "text.txt").write_text(prose(200))
+    job(tmp_path, bundle, text, effort="fast", **BLOCKS)
+    request = Compare(model=str(bundle), quantized=str(tmp_path / "result"), data=str(text))
+    compared = compare(request, lambda *_: None)
+    assert (compared.checked_on.source, compared.outputs[0].kind) == ("eval_data", "tokens")
+    assert compared.outputs[0].judgements[0].details["kl"] > 0.01
+    assert [timed.signature for timed in compared.latency.signatures] == ["decode", "prefill_8"]

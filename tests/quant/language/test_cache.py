@@ -10,7 +10,7 @@ from quant.ir.graph import Op
 from quant.ir.options import Arithmetic
 from quant.language.model import LanguageModel
 from quant.ops.roles import has_role, weights_of
-from testkit.transformers import HEAD, Transformer, token_rows
+from testkit.language_models import HEAD, Transformer, token_rows
 from tests.quant.language.jobs import BLOCKS, codes, divergence, job, logits
 
 WEIGHTS = Transformer(hidden=256)

@@ -1,5 +1,5 @@
 from quant.backends.litert.reader import read
-from testkit.transformers import Transformer, token_rows
+from testkit.language_models import Transformer, token_rows
 from tests.quant.language.jobs import divergence, job
 
 

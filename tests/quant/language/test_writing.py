@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from quant.language.writing import write_row
-from testkit.transformers import Transformer
+from testkit.language_models import Transformer
 from tests.quant.language.jobs import BLOCKS, codes, divergence, job
 
 WEIGHTS = Transformer(hidden=256)

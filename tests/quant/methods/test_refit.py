@@ -4,6 +4,7 @@ import pytest
 from quant.ir.options import FullyConnected
 from testkit.builder import Builder, small_classifier
 from testkit.jobs import convert, normal_data
+from testkit.language_models import Transformer, token_rows
 from testkit.networks import (
     attention_data,
     attention_net,
@@ -11,7 +12,6 @@ from testkit.networks import (
     deep_dense_net,
     random_conv_net,
 )
-from testkit.transformers import Transformer, token_rows
 
 
 @pytest.mark.parametrize(
