@@ -215,7 +215,14 @@ class _Ladder:
             known = sum(errors.values()) + sum(self.weight_errors.values())
             errors[inside] += _BODY_ERROR * max(known, 1e-9)
         self.group_errors = dict(errors)
-        self.gate_errors = {layer: self._bare_error(op) for layer, op in self.gates.items()}
+        for layer, gate in self.gates.items():
+            bare = self._bare_errors(gate)
+            self.gate_errors[layer] = sum(bare.values())
+            # A wide gate has no filter either, so what needs one must widen with it.
+            needy = (t for t, error in bare.items() if error > self.tensor_errors.get(t, 0.0))
+            self.regions.require(
+                layer, {op.layer for t in needy for op in around.get(t, ())} & free
+            )
         profiles = self.draft.calibration.scaled_profiles(self.draft.factors)
         for op in self.free if self.backend.runs_scheme("weight-only") else ():
             filter = constant_filter(op)
@@ -229,17 +236,17 @@ class _Ladder:
                 if self.precisions[op].compute == "dynamic":  # its weights' error counts it
                     self.weight_errors[op] = max(self.weight_errors[op] - error, 0.0)
 
-    def _bare_error(self, gate: Op) -> float:
+    def _bare_errors(self, gate: Op) -> dict[Tensor, float]:
         """Without its filter, the tensors that were scaled along with its operand cannot be."""
         factors, profiles = self.draft.factors, self.draft.calibration.profiles
         if (own := factors.get(gate.input(0))) is None:
-            return 0.0
-        error = 0.0
+            return {}
+        errors = {}
         for tensor in (t for t, by in factors.items() if np.array_equal(by, own)):
             both = profiles[tensor], profiles[tensor].scaled(own)
             bare, scaled = (seen.rounding_error(float(np.ptp(seen.span))) for seen in both)
-            error += self.tensor_errors.get(tensor, 0.0) * max(bare / max(scaled, 1e-30) - 1, 0)
-        return error
+            errors[tensor] = self.tensor_errors.get(tensor, 0) * max(bare / (scaled + 1e-30) - 1, 0)
+        return errors
 
     def _moves(self, time: float) -> Iterator[tuple[float, Callable[[], object]]]:
         """Changes to single layers, each with the price of error from which it pays."""

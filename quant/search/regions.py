@@ -129,6 +129,11 @@ class Regions:
                 self.network.add(group, layer)
         self.network.add(SOURCE, group, microseconds)
 
+    def require(self, layer: LayerKey, others: Iterable[LayerKey]) -> None:
+        """A layer may be wide only if these are."""
+        for other in sorted(others):
+            self.network.add(layer, other)
+
     def best(self) -> list[LayerKey]:
         """The wide layers, given the rewards so far. They include those of any earlier call."""
         side = self.network.source_side()
