@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import os
+import ssl
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -16,6 +18,7 @@ from service.schemas import Problem
 
 Answer = TypeVar("Answer")
 
+CA_FILE = "FEWBITS_CA_FILE"
 TIMEOUT = httpx2.Timeout(300, connect=10)
 # How long a request with a deadline bears silence. Even past the deadline, it gets one short try.
 QUIET_SECONDS, LAST_TRY_SECONDS = 5.0, 1.0
@@ -42,6 +45,7 @@ class Transport:
             base_url=address,
             headers={"Authorization": f"Bearer {key}"} if key else {},
             timeout=TIMEOUT,
+            verify=_trust() if address.scheme == "https" else True,
         )
 
     def close(self) -> None:
@@ -94,6 +98,8 @@ class Transport:
         except httpx2.RequestError as error:
             cause = str(error) or type(error).__name__
             remedy = "Check the address, and that `fewbits serve` is running."
+            if "CERTIFICATE_VERIFY_FAILED" in cause:
+                remedy = f"If a private authority signed it, name its PEM file in {CA_FILE}."
             raise FewbitsError(
                 "unreachable", f"No answer from {self.url}: {cause}. {remedy}"
             ) from None
@@ -125,6 +131,18 @@ class Transport:
 def recipe_field(field: str | None) -> str | None:
     """The API counts a field's path from the request's top, and an error from the recipe's."""
     return field and field.removeprefix("recipe.")
+
+
+def _trust() -> ssl.SSLContext:
+    """The system's authorities, and a private one."""
+    context = httpx2.create_ssl_context()
+    if file := os.environ.get(CA_FILE):
+        try:
+            context.load_verify_locations(file)
+        except OSError as error:
+            message = f"{CA_FILE} must name a PEM file of certificates, and {file} is none"
+            raise InputError("bad_setting", f"{message} ({error.strerror}).") from None
+    return context
 
 
 def _parse(url: str) -> httpx2.URL:

@@ -1,5 +1,6 @@
 import json
 import os
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 
 import fewbits
 from testkit.builder import write_case
+from testkit.certificates import Authority
 from testkit.servers import Service, free_port
 
 
@@ -177,3 +179,30 @@ def test_an_onnx_file_takes_its_external_data_along(client):
     local = fewbits.quantize(model, scheme="weight-only")
     onnx.save(model, "dense.onnx", save_as_external_data=True, location="dense.onnx.data")
     assert client.quantize("dense.onnx", scheme="weight-only").model == local.model
+
+
+def test_a_private_authority_is_trusted_only_once_it_is_named(relay, tmp_path, monkeypatch):
+    authority, context = Authority(tmp_path), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(authority.issue())
+    accept = relay.get_request
+
+    def accept_tls():
+        connection, address = accept()
+        return context.wrap_socket(connection, server_side=True), address
+
+    relay.get_request = accept_tls
+
+    def summary():
+        with fewbits.Client(relay.url.replace("http", "https")) as client:
+            return client.summary()
+
+    monkeypatch.delenv("FEWBITS_CA_FILE", raising=False)
+    with pytest.raises(fewbits.FewbitsError, match="FEWBITS_CA_FILE"):
+        summary()
+    assert not relay.seen
+    monkeypatch.setenv("FEWBITS_CA_FILE", __file__)
+    with pytest.raises(fewbits.InputError, match="PEM file"):
+        summary()
+    monkeypatch.setenv("FEWBITS_CA_FILE", str(authority.file))
+    summary()
+    assert relay.seen == ["GET summary"]
