@@ -64,6 +64,15 @@ def layer_norm(net, x, style, epsilon=1e-5):
         scale = inverse_root(net.mean(net.binary("MUL", x, x), last, keep=True))
         return net.binary("MUL", net.binary("MUL", x, scale), gain)
     mean = net.mean(x, last, keep=True)
+    if style == "flax":
+        square = net.mean(net.binary("MUL", x, x), last, keep=True)
+        variance = net.binary("SUB", square, net.binary("MUL", mean, mean))
+        scale = inverse_root(net.op("MAXIMUM", [variance, net.constant(0)]))
+        return net.binary(
+            "ADD",
+            net.binary("MUL", net.binary("SUB", x, mean), net.binary("MUL", scale, gain)),
+            offset,
+        )
     if style == "keras":
         variance = net.mean(net.op("SQUARED_DIFFERENCE", [x, mean]), last, keep=True)
         scale = net.binary("MUL", inverse_root(variance), gain)
@@ -71,6 +80,9 @@ def layer_norm(net, x, style, epsilon=1e-5):
         return net.binary("ADD", net.binary("MUL", x, scale), shift)
     centred = net.binary("SUB", x, mean)
     variance = net.mean(net.binary("MUL", centred, centred), last, keep=True)
+    if style == "moments":  # TensorFlow corrects the variance by the centred values' mean
+        shift = net.op("SQUARE", [net.mean(centred, last, keep=True)])
+        variance = net.binary("SUB", variance, shift, activation="RELU")
     if style == "divided":
         root = net.op("SQRT", [net.binary("ADD", variance, net.constant(epsilon))])
         unit = net.binary("DIV", centred, root)

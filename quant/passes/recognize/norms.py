@@ -26,7 +26,9 @@ Polynomial = dict[tuple[int, ...], Array]
 
 _ONE, _X, _M, _V = (0, 0, 0, 0), (1, 0, 0, 0), (0, 1, 0, 0), (0, 0, 1, 0)
 _R, _XR, _MR, _SQRT = (0, 0, 0, 1), (1, 0, 0, 1), (0, 1, 0, 1), (0, 0, 0, -1)
+_MM = (0, 2, 0, 0)
 _UNIT = np.ones(1)
+_ZERO: Polynomial = {_ONE: 0 * _UNIT}
 _STARTERS = ("MEAN", "SUM", "SQUARE", "MUL")
 _MIN_WIDTH = 4
 _MAX_OPS, _MAX_TERMS = 64, 7  # well above the longest spelling, which is Keras's
@@ -41,9 +43,13 @@ class _Norm:
     epsilon: float | None = None
 
     def evaluate(self, op: Op, operands: list[Polynomial]) -> Polynomial | None:
-        if op.activation != "NONE":
-            return None
-        first, last = operands[0], operands[-1]
+        terms = self._unclamped(op, operands[0], operands[-1])
+        harmless = op.activation == "NONE" or (
+            op.activation == "RELU" and terms and _is_variance(terms)
+        )
+        return terms if harmless else None
+
+    def _unclamped(self, op: Op, first: Polynomial, last: Polynomial) -> Polynomial | None:
         match op.kind:
             case "ADD" | "SUB":
                 return _sum(first, last, 1 if op.kind == "ADD" else -1)
@@ -61,7 +67,14 @@ class _Norm:
                 return self._mean(first, count)
             case "RESHAPE" if op.output.size * self.source.shape[-1] == self.source.size:
                 return first
-            case "RSQRT" | "SQRT" if self.epsilon is None and _close(first, {_V: _UNIT}, _ONE):
+            case "MAXIMUM" if (
+                last.keys() == {_ONE} and not last[_ONE].any() and _is_variance(first)
+            ):
+                return first
+            case "RSQRT" | "SQRT" if self.epsilon is None and _is_variance(first):
+                if _MM in first and self.centred:
+                    return None
+                self.centred |= _MM in first
                 self.epsilon = float(first.get(_ONE, _UNIT * 0).max())
                 return {_R if op.kind == "RSQRT" else _SQRT: _UNIT}
         return None
@@ -75,6 +88,8 @@ class _Norm:
     def _mean(self, terms: Polynomial, count: int) -> Polynomial | None:
         share = next(iter(terms.values()), _UNIT)[:1]
         centred: Polynomial = {_X: _UNIT, _M: -_UNIT}
+        if share.any() and _close(terms, _product(centred, {_ONE: share})):
+            return _ZERO  # as where a variance is taken of values that are already centred
         forms: list[tuple[Polynomial, tuple[int, ...]]] = [
             ({_X: _UNIT}, _M),
             (_product(centred, centred), _V),
@@ -95,8 +110,14 @@ class _Norm:
         return gain, terms.get(_ONE, _UNIT * 0)
 
 
+def _is_variance(terms: Polynomial) -> bool:
+    """Flax subtracts the squared mean from the mean square."""
+    return any(_close(terms, form, _ONE) for form in ({_V: _UNIT}, {_V: _UNIT, _MM: -_UNIT}))
+
+
 def _sum(first: Polynomial, second: Polynomial, sign: int) -> Polynomial:
-    return {key: first.get(key, 0) + sign * second.get(key, 0 * _UNIT) for key in first | second}
+    terms = {key: first.get(key, 0) + sign * second.get(key, 0 * _UNIT) for key in first | second}
+    return {key: factor for key, factor in terms.items() if factor.any()} or _ZERO
 
 
 def _product(first: Polynomial, second: Polynomial) -> Polynomial:

@@ -23,7 +23,7 @@ def recognized(model):
 
 
 @pytest.mark.parametrize("windows", [False, True])
-@pytest.mark.parametrize("style", ["plain", "keras", "divided", "rms"])
+@pytest.mark.parametrize("style", ["plain", "keras", "divided", "flax", "moments", "rms"])
 def test_norms_before_the_blocks_are_left_with_no_parameters(style, windows):
     ops = recognized(vision_transformer(style=style, windows=windows))
     kinds = Counter(op.kind for op in ops)
