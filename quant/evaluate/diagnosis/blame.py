@@ -37,6 +37,7 @@ class Blame:
     @cached_property
     def sources(self) -> list[ErrorSource]:
         within = error_sources(self.plan, self.profiles, self.lattices, self.refitted)
+        within = [source for source in within if not self._spares_the_samples(source)]
         found = sorted([*within, *self._at_ends(), *self._at_floors()], key=lambda s: -s.error)
         # An estimate is linear and has no bound, but no source costs more than the whole task.
         return [replace(source, error=min(source.error, 1.0)) for source in found]
@@ -76,6 +77,13 @@ class Blame:
         return {
             t: grid for t, grid in grids.items() if t not in inner or grid.step > 2 * inner[t].step
         }
+
+    def _spares_the_samples(self, source: ErrorSource) -> bool:
+        """The fit also fears clipping on new samples, but that is no part of the measured error."""
+        if source.kind != "clipping" or source.grid is None:
+            return False
+        (low, high), (first, last) = self.profiles[source.tensor].span, source.grid.range
+        return first - source.grid.step <= low and high <= last + source.grid.step
 
     def _at_ends(self) -> Iterator[ErrorSource]:
         for tensor, grid in self._coarser_ends.items():

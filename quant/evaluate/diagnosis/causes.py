@@ -138,11 +138,6 @@ def _cause(source: ErrorSource, blame: Blame) -> tuple[str, str]:
     subject = "its result" if own else f"its input {source.tensor.name}"
     if source.kind == "clipping":
         held = f"{subject} is cut at {first:.3g} and {last:.3g}"
-        if first - grid.step <= low and high <= last + grid.step:
-            return (
-                "clipping",
-                f"{held}, which holds the samples, but new ones may pass it",
-            )
         return "clipping", f"{held}, and the samples reach from {low:.3g} to {high:.3g}"
     if scale_rule(source.op) == "fixed" and own:
         fixed = f"its kernel fixes the step at 1/{1 / grid.step:.0f}"

@@ -112,7 +112,7 @@ class Remedies:
         if source.kind == "weights":
             return self._finer_weights(source)
         if source.kind == "clipping" and self.recipe.activations.method != "auto":
-            setting = {"activations": {"method": "auto"}}
+            setting: Change = {"activations": {"method": "auto"}}
             return _Cure(source.error, settings={"let the method auto choose the ranges": setting})
         if (bits := self.recipe.activations.num_bits or 8) < 8:
             setting = {"activations": {"num_bits": None}}
@@ -169,12 +169,13 @@ class Remedies:
         )
 
     def _remedy(self, cure: _Cure) -> Remedy | None:
-        """None where only layers would change, which the search has already tried."""
-        if self.asked.scheme == "auto" and not (
-            cure.ends or cure.settings or self._are_fixed(cure)
-        ):
-            return None
+        """None where only layers would change, which a search has already tried."""
+        searched = self.asked.scheme == "auto" or self.asked.goal is not None
+        beyond = any(self._is_beyond_search(op, cure) for op in (*cure.raised, *cure.widened))
+        narrowed = bool(cure.raised) and (self.asked.weights.num_bits or 8) < 8
         steps = [*self._end_steps(cure), *cure.settings.items(), *self._layer_steps(cure)]
+        if not steps or (searched and not (cure.ends or cure.settings or beyond or narrowed)):
+            return None
         change: Change = {}
         for _, step in steps:
             change = changed(change, step)
@@ -183,14 +184,11 @@ class Remedies:
         text = f"{words[0].upper()}{words[1:]}. That removes an estimated {share:.0%} of the error."
         return Remedy(text, change)
 
-    def _are_fixed(self, cure: _Cure) -> bool:
-        """Whether the search could not make the change, because the user or the target forbids."""
-        ops = (*cure.raised, *cure.widened)
-        return (
-            any(row.fits(op.layer) for row in self.asked.overrides for op in ops)
-            or (self._target.is_device and any(not to.is_integer for to in cure.widened.values()))
-            or (bool(cure.raised) and (self.asked.weights.num_bits or 8) < 8)
-        )
+    def _is_beyond_search(self, op: Op, cure: _Cure) -> bool:
+        """A search leaves the user's overrides alone, and puts no float layer on a device."""
+        in_float = op in cure.widened and not cure.widened[op].is_integer
+        overridden = any(row.fits(op.layer) for row in self.asked.overrides)
+        return overridden or (in_float and self._target.is_device)
 
     def _end_steps(self, cure: _Cure) -> Iterator[tuple[str, Change]]:
         if not (ends := cure.ends):
@@ -205,22 +203,22 @@ class Remedies:
         yield f"make the {words}", {"io": both}
 
     def _layer_steps(self, cure: _Cure) -> Iterator[tuple[str, Change]]:
-        rows = {op.layer: self._row(op, cure) for op in (*cure.widened, *cure.raised)}
+        ops = [*cure.widened, *cure.raised]
         if self._is_most(cure) and self.has_data:
-            rows = {
-                layer: row
-                for layer, row in rows.items()
-                if any(override.fits(layer) for override in self.asked.overrides)
-            }
+            ops = [op for op in ops if self._is_beyond_search(op, cure)]
             if change := self._automatic():
                 yield "use the scheme auto, which widens layers until the task is kept", change
-        if rows:
+        if rows := {op.layer: self._row(op, cure) for op in ops}:
             counts = Counter(row["scheme"] for row in rows.values())
             names = [name for name, _ in rows]
             layers = names[0] if len(names) == 1 else f"{len(names)} layers"
             schemes = ", ".join(f"{n} to {scheme}" for scheme, n in counts.most_common())
             to = f"to {next(iter(counts))}" if len(counts) == 1 else f"({schemes})"
-            yield f"move {layers} {to}", {"overrides": list(rows.values())}
+            finer = all(
+                op not in cure.widened and cure.raised[op].weights == "integer" for op in ops
+            )
+            words = f"give {layers} 8-bit weights" if finer else f"move {layers} {to}"
+            yield words, {"overrides": list(rows.values())}
 
     def _row(self, op: Op, cure: _Cure) -> Change:
         raised = cure.raised.get(op)
@@ -253,6 +251,9 @@ class Remedies:
         return change
 
     def _without_estimates(self) -> Remedy:
+        if self.asked.goal and self.asked.goal.max_bytes:
+            text = "Raise the goal's max_bytes, or drop the goal for a file that keeps the task."
+            return Remedy(text, {"goal": None} | self._automatic())
         if any(op.trained_grid for op in self.blame.plan.steps):
             return Remedy(
                 "The model's trained grids are kept. Give the layers that lack them fake-quant "

@@ -14,7 +14,7 @@ from testkit.networks import correlated_data, deep_dense_net, dominant_channel_n
 def remedied(folder, model, data, **recipe):
     """The degraded result, and the one that its first remedy gives."""
     before = convert(folder, model, data, **recipe)
-    assert before.report.verdict == "degraded"
+    assert before.report.degraded
     first = before.report.findings[0]
     assert first.code == "degraded"
     return before, convert(folder, model, data, **changed(recipe, first.recipe_change))
@@ -45,6 +45,13 @@ def raw_features():
 def test_the_first_remedy_mends_a_degraded_file(tmp_path, recipe, effort):
     model = deep_dense_net(width=32)
     _, after = remedied(tmp_path, model, normal_data(model, 60), effort=effort, **recipe)
+    assert after.report.verdict == "ok"
+
+
+def test_a_size_goal_that_ruins_the_task_is_named(tmp_path):
+    model = deep_dense_net(width=32)
+    before, after = remedied(tmp_path, model, normal_data(model, 60), goal={"max_bytes": 100})
+    assert "max_bytes" in before.report.findings[0].remedy
     assert after.report.verdict == "ok"
 
 
@@ -108,9 +115,9 @@ def test_clipping_is_not_claimed_of_samples_that_the_range_holds(tmp_path):
     model = dominant_channel_net(ratio=1)
     data = {"x": normal_data(model, 9)["x"] ** 3}
     result = convert(tmp_path, model, data, scheme="w8a8", activations={"method": "min-max"})
-    messages = [f.message for f in compare(tmp_path).findings if f.code == "clipping"]
-    assert result.report.verdict == "ok" and messages
-    assert all("holds the samples" in message for message in messages)
+    codes = {finding.code for finding in compare(tmp_path).findings}
+    assert result.report.verdict == "ok" and codes
+    assert "clipping" not in codes
 
 
 def test_a_file_that_keeps_its_task_gets_no_button(tmp_path):
