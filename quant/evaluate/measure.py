@@ -16,6 +16,7 @@ from quant.ir.grid import Array
 MAX_SQNR_DB = 200.0
 # Midway between a point, which is no loss to speak of, and two, which is.
 MAX_LOSS = 0.015
+_WARINESS = 2.0  # the audit's landmarks and crops lose about twice the estimate
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -123,6 +124,13 @@ class Measurement:
     def loss(self) -> float:
         """The worst output's, under its worst reading."""
         return max((figure.loss for figure in self.figures), default=0.0)
+
+    @property
+    def wary_loss(self) -> float:
+        """What a search aims by. The use of plain values is unknown, and may need more of them."""
+        plain = (o for o in self.outputs if o.figures and o.figures[0].metric.kind == "values")
+        wary = (output.loss * _WARINESS for output in plain)
+        return max(self.loss, min(max(wary, default=0.0), MAX_LOSS))
 
     @property
     def degraded(self) -> bool:

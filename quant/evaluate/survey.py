@@ -14,8 +14,8 @@ from quant.data.dataset import listing
 from quant.data.samples import Samples
 from quant.data.workload import Calls, Subset, Workload
 from quant.evaluate.positives import with_positives
+from quant.evaluate.reading.reader import noise_task, read_task
 from quant.evaluate.reading.state import fed_back
-from quant.evaluate.reading.task import noise_task, read_task
 from quant.evaluate.reference import Reference, comparable
 from quant.ir.graph import Entry, Model
 from quant.ir.grid import Array

@@ -78,7 +78,7 @@ class Climb:
 
         def loss(rung: int) -> float:
             attempt = self._attempt(rung)
-            judged = self.attempts.judge(attempt, MAX_LOSS).loss
+            judged = self.attempts.judge(attempt, MAX_LOSS).wary_loss
             if judged > MAX_LOSS or not self.attempts.workload.evaluation:
                 return judged
             checked = self.attempts.check(attempt)
@@ -102,7 +102,11 @@ class Climb:
         findings = [left_in_float(list(for_speed))] if for_speed else []
         changes = self.rungs[best].changes.items()
         if widened := {key: new[0] for key, new in changes if new != for_speed.get(key)}:
-            findings.append(_widened(widened, loss(0) if 0 in self.built else None, loss(best)))
+            losses = {
+                rung: self.attempts.judge(self.built[rung]).loss
+                for rung in {0, best} & {*self.built}
+            }
+            findings.append(_widened(widened, losses.get(0), losses[best]))
         return self.built[best], findings
 
     def _is_recurrent(self) -> bool:

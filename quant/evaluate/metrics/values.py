@@ -24,6 +24,8 @@ _STILL = 1e-10  # of the energy: a variance that is only float32's rounding
 def variation(samples: Sequence[Array]) -> Array:
     """Each column's variance between samples, or its energy if it is a constant."""
     rows = np.concatenate(samples).astype(np.float64)
+    if not rows.size:
+        return np.zeros(max(rows.shape[1], 1))
     if len(samples) > 1 and len({sample.shape for sample in samples}) == 1:
         variance = rows.reshape(len(samples), *samples[0].shape).var(axis=0, ddof=1).mean(axis=0)
     else:

@@ -7,8 +7,9 @@ from quant.api.errors import InputError
 from quant.backends.litert.writer import serialize
 from quant.evaluate.metrics.classes import Classes, Tokens
 from quant.evaluate.metrics.scores import Scores
-from quant.evaluate.reading.task import read_task
-from quant.ir.options import Gather
+from quant.evaluate.reading.reader import read_task
+from quant.ir.edit import prune
+from quant.ir.options import Gather, IndexType, Pack
 from testkit import purposes
 from testkit.builder import Builder, small_classifier
 from testkit.jobs import compare, convert, normal_data
@@ -215,3 +216,32 @@ def test_noise_shows_little_and_is_worth_no_bytes(tmp_path):
     assert result.report.sqnr_db < 10
     assert (result.report.recipe.scheme, result.report.loss) == ("weight-only", None)
     assert "little_shown" in result.findings
+
+
+def odd_outputs(net, x):
+    y = net.dense(x, 6)
+    yield "a scalar", [net.mean(y, [0, 1])]
+    yield "an index", [net.op("ARG_MAX", [y, 1], (1,), IndexType(), "int32")]
+    yield "flags", [net.op("GREATER", [y, net.constant(0.0)], dtype="bool")]
+    yield "the input, and one output twice", [x, y, y]
+    yield "zeros", [net.binary("MUL", y, net.constant(0.0))]
+    yield "minus infinity", [net.op("LOG", [net.op("RELU", [y])])]
+    yield "nothing", [y, net.op("SLICE", [y, [0, 0], [1, 0]])]
+    yield (
+        "a stack",
+        [net.op("PACK", [y, net.op("LOGISTIC", [y])], opts=Pack(values_count=2, axis=1))],
+    )
+
+
+@pytest.mark.parametrize("samples", [0, 1, 12])
+@pytest.mark.parametrize("case", range(8))
+def test_any_output_can_be_judged(case, samples, tmp_path):
+    net = Builder()
+    name, outputs = list(odd_outputs(net, net.input([1, 8])))[case]
+    model = net.model(*outputs)
+    prune(model.subgraphs[0])
+    data = normal_data(model, max(samples, 1))
+    report = convert(tmp_path, model, data, calibrate=samples > 0, effort="balanced").report
+    assert report.verdict == "ok", name
+    assert all(np.isfinite(j.loss_high) for output in report.outputs for j in output.judgements)
+    assert all(output.judgements for output in report.outputs)
