@@ -6,6 +6,7 @@ from functools import partial
 
 from quant.api.recipe import Recipe
 from quant.api.report import Finding
+from quant.backends.registry import backend_for
 from quant.ir.edit import clone
 from quant.ir.graph import Model
 from quant.ops.roles import shared_filters
@@ -13,6 +14,7 @@ from quant.passes.canonicalize.channel_clips import spell_channel_clips
 from quant.passes.canonicalize.fuse import fold_padding, fold_scalars, fuse_activations
 from quant.passes.canonicalize.input_shapes import sized_inputs
 from quant.passes.canonicalize.joins import hoist_over_joins
+from quant.passes.canonicalize.loops import is_bloated, loops_run, write_rows_in_place
 from quant.passes.canonicalize.plugins import replace_transposed_conv_plugin
 from quant.passes.canonicalize.recurrent import expand_recurrent
 from quant.passes.canonicalize.specialize import keeps_composites, specialized, steps_to_unroll
@@ -27,11 +29,20 @@ def canonicalize(
 ) -> tuple[Model, list[Finding]]:
     """Gives what users should know of the changes, too."""
     verify_source(model)
+    composites = keeps_composites(recipe, has_data)
+    unrolled = _canonical(model, recipe, steps_to_unroll(recipe, has_data), composites)
+    if is_bloated(unrolled[0]):
+        looped = _canonical(model, recipe, 0, composites)
+        return looped if loops_run(looped[0], backend_for(recipe)) else unrolled
+    return unrolled
+
+
+def _canonical(
+    model: Model, recipe: Recipe, max_steps: int, composites: bool
+) -> tuple[Model, list[Finding]]:
     model, verifier = clone(model), Verifier(model)
     freeze_variables(model)
     verifier.after("freeze_variables", model)
-    max_steps = steps_to_unroll(recipe, has_data)
-    composites = keeps_composites(recipe, has_data)
     model = specialized(model, sized_inputs(model, recipe), max_steps, composites)
     if findings := expand_recurrent(model, recipe):
         verifier.after("expand_recurrent", model)
@@ -41,6 +52,7 @@ def canonicalize(
     verifier.after("specialize", model)
     verifier.run(
         model,
+        write_rows_in_place,
         cancel_transposes,
         fold_gate_biases,
         hoist_projections,
