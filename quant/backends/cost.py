@@ -55,9 +55,9 @@ class Table(msgspec.Struct, frozen=True):
 def work(op: Op) -> tuple[int, ...]:
     """The op's amount of each kind in WORK."""
     results = sum(tensor.size for tensor in op.outputs)
-    if not results:
+    if not all(tensor.size for tensor in (*op.operands, op.output)):
         return 1, 0, 0, 0, 0
-    filter, width = filter_of(op), op.output.shape[-1] if op.output.shape else 1
+    filter, width = filter_of(op), max(op.output.shape[-1:], default=1)
     live = [tensor.size for tensor in op.operands if not tensor.is_constant]
     if filter is None or filter.layout == "table":
         picks = only_moves(op) and not isinstance(op.options, Reducer | Pool2D)
