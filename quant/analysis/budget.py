@@ -28,9 +28,15 @@ class Budget:
     """Work is in multiplications."""
 
     gradient_work: float
+    least_samples: int = 4
 
     def gradient_samples(self, subgraph: Subgraph) -> int:
-        return int(np.clip(self.gradient_work / run_cost(subgraph), 4, self.gradient_work / 1e8))
+        wanted = self.gradient_work / run_cost(subgraph)
+        return int(np.clip(wanted, self.least_samples, max(self.gradient_work / 1e8, 16)))
 
 
-BUDGETS = {"balanced": Budget(gradient_work=4e9), "max": Budget(gradient_work=5e10)}
+BUDGETS = {
+    "fast": Budget(gradient_work=5e8, least_samples=2),  # only to say why a file is degraded
+    "balanced": Budget(gradient_work=4e9),
+    "max": Budget(gradient_work=5e10),
+}

@@ -32,7 +32,7 @@ class Calibration:
 
     @property
     def budget(self) -> Budget:
-        return BUDGETS["max" if self.recipe.effort == "max" else "balanced"]
+        return BUDGETS[self.recipe.effort]
 
     @cached_property
     def visible(self) -> dict[Tensor, Range]:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from quant.analysis.settling import Settling
 from quant.backends.litert.runtime import running
 from quant.data.workload import Subset
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Array
 from quant.ir.options import Gather, Reducer
-from quant.ops.roles import gives_probabilities, real_results, table_of
+from quant.ops.roles import gives_probabilities, is_streaming, real_results, table_of
 from quant.system.pages import release_pages
 
 TAIL_SAMPLES = 16
@@ -138,7 +139,13 @@ def measure_extremes(
     depth: int,
     threads: int,
     progress: Callable[[float], None],
+    may_settle: bool = False,
 ) -> dict[Tensor, Extremes]:
+    """If ranges `may_settle`, a costly model stops once further samples hardly widen them."""
+    settling = None
+    if may_settle and not is_streaming(model):
+        settling = Settling(model.subgraphs[index])
+        samples = samples.most_telling_first()
     probe = _Probe(model.subgraphs[index])
     if not probe.tensors or not model.subgraphs[index].ops:
         return {}
@@ -160,19 +167,22 @@ def measure_extremes(
 
         for done, row in enumerate(runner.map(measure, range(len(samples)), threads), 1):
             rows.append(row)
-            totals += np.maximum.reduceat(row[: 2 * width], np.append(starts, starts + width))
+            ends = np.maximum.reduceat(row[: 2 * width], np.append(starts, starts + width))
+            totals += ends
             if len(rows) >= 3 * depth:
                 rows = list(_largest(np.stack(rows), depth))
             progress(done / len(samples))
+            if settling and settling.has_settled(ends.reshape(2, -1)):
+                break
 
     tails = _largest(np.stack(rows), depth)
-    means = (totals / len(samples)).reshape(2, -1)
+    means = (totals / done).reshape(2, -1)
     peaks = dict(zip(probe.peaked, (-tails[0, 2 * width :]).tolist(), strict=True))
     return {
         tensor: Extremes(
             -tails[:, start : start + count],
             tails[:, width + start : width + start + count],
-            len(samples),
+            done,
             -float(low),
             float(high),
             peaks.get(tensor),

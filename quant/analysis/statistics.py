@@ -48,6 +48,7 @@ class Wanted:
     tail_samples: int = TAIL_SAMPLES
     histograms: bool = False
     bodies: bool = False
+    may_settle: bool = False
 
     @classmethod
     def by(cls, recipe: Recipe) -> Wanted:
@@ -55,6 +56,7 @@ class Wanted:
             tail_samples=1 if recipe.effort == "fast" else TAIL_SAMPLES,
             histograms=recipe.activations.method in HISTOGRAM_METHODS,
             bodies=recipe.has_integer_ops,
+            may_settle=recipe.effort == "fast" and recipe.activations.method == "auto",
         )
 
 
@@ -78,8 +80,10 @@ def _measure(
     progress: Callable[[float], None],
 ) -> Statistics:
     """The statistics of one subgraph, and of the loops and branches in it."""
-    depth = wanted.tail_samples
-    found = Statistics(measure_extremes(model, index, samples, depth, threads, progress))
+    depth, may_settle = wanted.tail_samples, wanted.may_settle
+    found = Statistics(
+        measure_extremes(model, index, samples, depth, threads, progress, may_settle)
+    )
     found.extremes |= table_extremes(model.subgraphs[index], found.extremes)
     found.extremes |= _over_all_steps(found.extremes)
     if wanted.histograms:

@@ -82,6 +82,11 @@ class Subset:
         """At most so many, picked at random with a fixed seed, since files are often sorted."""
         return Subset(self.samples, sorted(self._shuffled()[:count]))
 
+    def most_telling_first(self) -> Subset:
+        """Shuffled, after those that the engine made. Those that `joined` adds come early."""
+        order, given = self._shuffled()[::-1], dict(zip(self.indices, self.given, strict=True))
+        return Subset(self.samples, sorted(order, key=given.__getitem__))
+
     def _shuffled(self) -> list[int]:
         return [self.indices[place] for place in np.random.default_rng(0).permutation(len(self))]
 
