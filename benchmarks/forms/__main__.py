@@ -13,10 +13,11 @@ from standard input, and writes the raw outputs. The status is 1 if any file dis
 from __future__ import annotations
 
 import argparse
+import fnmatch
 import pickle
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -25,7 +26,7 @@ import numpy as np
 
 from benchmarks.forms.catalogue import File, write_files
 from benchmarks.tables import print_table
-from quant.api.recipe import RUNTIMES, Runtime
+from quant.api.recipe import DEFAULT_RUNTIME, RUNTIMES, Runtime
 from quant.backends.litert.gpu_session import GpuSession
 from quant.backends.litert.releases import is_later, oldest_runtime
 from quant.backends.litert.runtime import Session, to_real
@@ -78,10 +79,18 @@ def run_elsewhere(python: str, files: list[File], kernels: str) -> dict[str, str
 def on_runtimes(options: argparse.Namespace, folder: Path) -> Iterator[Fault | int]:
     pythons = cast(dict[Runtime, str], dict(pair.split("=", 1) for pair in options.programs))
     files: dict[bytes, File] = {}
-    for runtime in (None, min(pythons, key=RUNTIMES.index), RUNTIMES[-1]):
-        for file in write_files(folder, options.match, target="litert", runtime=runtime)[0]:
+
+    def add(runtime: Runtime | None, wanted: Callable[[str], bool]) -> None:
+        for file in write_files(folder, wanted, target="litert", runtime=runtime)[0]:
             if files.setdefault(file.path.read_bytes(), file) is not file:
                 file.path.unlink()
+
+    add(None, options.wanted)
+    # A runtime changes only the files that are too new for it, and a few that avoid a new form.
+    late = {f.name for f in files.values() if oldest_runtime(f.model)[0] != RUNTIMES[0]}
+    for runtime in (RUNTIMES[0], DEFAULT_RUNTIME):
+        add(runtime, late.__contains__)
+    add(RUNTIMES[-1], lambda name: options.wanted(name) and ("dynamic" in name or " io " in name))
     yield len(files)
     oldest = {file.name: oldest_runtime(file.model)[0] for file in files.values()}
     for release, python in pythons.items():
@@ -95,14 +104,14 @@ def on_runtimes(options: argparse.Namespace, folder: Path) -> Iterator[Fault | i
 
 
 def on_arm(options: argparse.Namespace, folder: Path) -> Iterator[Fault | int]:
-    files = write_files(folder, options.match, target="litert")[0]
+    files = write_files(folder, options.wanted, target="litert")[0]
     yield len(files)
     faults = run_elsewhere(options.programs[0], files, "xnnpack")
     yield from ((name, "arm", fault) for name, fault in faults.items() if fault)
 
 
 def on_cmsis_nn(options: argparse.Namespace, folder: Path) -> Iterator[Fault | int]:
-    files, refused = write_files(folder, options.match, target="tflite-micro")
+    files, refused = write_files(folder, options.wanted, target="tflite-micro")
     yield len(files)
     print(f"Refused: {', '.join(refused) or 'none'}")
     for file in files:
@@ -123,7 +132,7 @@ def on_cmsis_nn(options: argparse.Namespace, folder: Path) -> Iterator[Fault | i
 
 def on_gpu(options: argparse.Namespace, folder: Path) -> Iterator[Fault | int]:
     """A job runs its file on the delegate, so this only adds a closer look at the outputs."""
-    files, refused = write_files(folder, options.match, target="litert-gpu", runtime=RUNTIMES[-1])
+    files, refused = write_files(folder, options.wanted, target="litert-gpu", runtime=RUNTIMES[-1])
     yield len(files)
     print(f"Refused: {', '.join(refused) or 'none'}")
 
@@ -148,6 +157,7 @@ def main() -> None:
     parser.add_argument("programs", nargs="*")
     parser.add_argument("--match", default="*", help="a pattern such as 'CONV_2D as *'")
     options = parser.parse_args()
+    options.wanted = partial(fnmatch.fnmatch, pat=options.match)
     with tempfile.TemporaryDirectory() as folder:
         count, *faults = CHECKS[options.check](options, Path(folder))
     title = f"{len(faults)} disagreements in {count} files"

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import fnmatch
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from quant.api.errors import InputError
+from quant.api.errors import FewbitsError, InputError
 from quant.api.recipe import parse_recipe
 from quant.api.requests import Quantize
 from quant.backends.litert.reader import read_file
@@ -67,19 +66,21 @@ def recipes(model: Model, target: str, every_width: bool) -> Iterator[tuple[str,
             yield f"{scheme} io {io}", {"scheme": scheme, "io": io}
 
 
-def write_files(folder: Path, match: str, **fields: str | None) -> tuple[list[File], list[str]]:
-    """The files whose names fit a pattern, each once, and the names of refused jobs."""
+def write_files(
+    folder: Path, wanted: Callable[[str], bool], **fields: str | None
+) -> tuple[list[File], list[str]]:
+    """The files whose names are wanted, each once, and the names of refused jobs."""
     files, refused, seen = [], [], set()
     for case, model, data in sources():
         for label, recipe in recipes(model, fields["target"] or "", not case.endswith(".")):
-            name = " ".join(filter(None, [f"{case} as {label}", fields.get("runtime")]))
-            if not fnmatch.fnmatch(name, match):
+            if not wanted(name := f"{case} as {label}"):
                 continue
+            name += f" for {runtime}" if (runtime := fields.get("runtime")) else ""
             path = folder / f"{name}.tflite"
             try:
                 _convert(model, data, recipe | fields, path)
-            except InputError:
-                refused.append(name)
+            except FewbitsError as error:
+                refused.append(name if isinstance(error, InputError) else f"{name} ({error})")
                 continue
             if (content := path.read_bytes()) in seen:
                 path.unlink()

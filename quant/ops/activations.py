@@ -86,7 +86,7 @@ def _elu_branch(chain: Chain, op: Op, x: Tensor) -> Tensor:
 
 
 def _as_gated_hard_swish(op: Op) -> list[Op] | None:
-    """x times a gate. XNNPACK runs these ops, and the gate's filter can undo equalization."""
+    """x times a gate. The gate's filter can undo equalization, and int16 has no other form."""
     if not is_static_float(op):
         return None
     source, chain = op.input(0), Chain(op.output)
@@ -96,7 +96,7 @@ def _as_gated_hard_swish(op: Op) -> list[Op] | None:
 
 
 def _wants_gate_filter(precision: Precision) -> bool:
-    return in_int16(precision) or (precision.is_integer and precision.gate_filter)
+    return precision.is_integer and precision.gate_filter
 
 
 def _as_gated_gelu(op: Op) -> list[Op]:
@@ -171,7 +171,15 @@ DEFINITIONS = {
         gradient=_slope(lambda x, y: np.where(x > 3, 1, (x > -3) * (x / 3 + 0.5))),
         integer=_free(int8_version=1),
         visible=lambda op, tensor, sight: (-3.0, np.inf),
-        rewrites=(Rewrite(_as_gated_hard_swish, _wants_gate_filter, adds_rounding=True),),
+        rewrites=(
+            Rewrite(_as_gated_hard_swish, in_int16),
+            Rewrite(
+                _as_gated_hard_swish,
+                _wants_gate_filter,
+                adds_rounding=True,
+                needs_equalization=True,
+            ),
+        ),
     ),
     "LOGISTIC": _unary(
         roles=("swish", "gate", "sigmoid"),
