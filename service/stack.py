@@ -77,10 +77,13 @@ class Stack:
         require_room(self.settings.data_dir, needed)
 
     def has_room(self) -> bool:
-        with contextlib.suppress(FewbitsError):
+        try:
             self.require_room()
-            return True
-        return False
+        except (FewbitsError, OSError) as error:
+            if explain(error).code != "disk_full":
+                raise
+            return False
+        return True
 
     @contextlib.contextmanager
     def write(self) -> Iterator[Session]:

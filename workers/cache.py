@@ -12,6 +12,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from service.logs import log
 from service.stack import Stack
 from service.storage.folders import held, marked, remove_if_unused
 from service.storage.tables import UploadRow
@@ -46,7 +47,10 @@ class Cache:
         for folder in marked(self._root):
             with contextlib.suppress(FileNotFoundError):
                 entries.append((folder.stat().st_mtime, folder))
-        room = int(self._stack.settings.cache_bytes) if self._stack.has_room() else -1
+        room = int(self._stack.settings.cache_bytes)
+        if not self._stack.has_room():
+            log.warning("disk.full", effect="the cache is emptied, and queued work waits")
+            room = -1
         newest_first = [folder for _, folder in sorted(entries, reverse=True)]
         # The query is bounded too: entries past the newest thousand count as gone.
         names = [folder.name for folder in newest_first[:1000]]

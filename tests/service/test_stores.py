@@ -158,3 +158,15 @@ def test_what_is_lost_damaged_or_in_the_way_is_told(tmp_path, case, capsys):
         assert "missing or damaged" in run("restore", copy, "new")[1]
     assert not (tmp_path / "new").exists()
     assert run("restore", "backup", "new")[0] == 0
+
+
+def test_a_backup_moves_uploads_into_s3_and_out_of_it(s3, tmp_path, case, monkeypatch):
+    for name, value in s3.settings.items():
+        monkeypatch.setenv(name, value)
+    first = Settings(data_dir=tmp_path / "first")
+    remote = Settings(data_dir=tmp_path / "remote", uploads_url=s3.settings["uploads_url"])
+    LocalCaller(Stack(first)).upload("model", case[0])
+    backups.back_up(first, tmp_path / "one")
+    backups.restore(remote, tmp_path / "one")
+    assert backups.back_up(remote, tmp_path / "two") == (0, 1, [])
+    assert [file.read_bytes() for file in tmp_path.glob("two/uploads/*")] == [case[0].read_bytes()]
