@@ -91,6 +91,8 @@ class Builder:
         if kind in ("ADD", "MUL", "MAXIMUM", "MINIMUM") and tensors[0].is_constant:
             tensors.reverse()
         first, last = tensors[0], tensors[-1]
+        if kind == "SELECT_V2" and first.is_constant and first.values.all() == first.values.any():
+            return self.broadcast(tensors[1] if first.values.all() else last, shape)
         may_vanish = kind in _NEUTRAL and last.is_constant and first.shape == shape
         if may_vanish and (last.values == _NEUTRAL[kind]).all():
             return first
@@ -279,4 +281,4 @@ class Builder:
 
 
 def _derived(source: Tensor, values: Array) -> Tensor:
-    return Tensor(source.name, values.shape, values.dtype.name, Weight(values))
+    return Tensor(source.name, values.shape, values.dtype.name, Weight(np.asarray(values)))

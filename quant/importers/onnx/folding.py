@@ -28,7 +28,7 @@ def share_constants(model: Model) -> None:
     weights: dict[object, tuple[Array, Weight]] = {}  # holding the view keeps its address unique
     for tensor in model.tensors():
         if tensor.is_constant:
-            view = tensor.values
+            view = np.asarray(tensor.values)
             key = view.ctypes.data, view.shape, view.strides, view.dtype
             if key not in weights:
                 weights[key] = view, Weight(np.asarray(view, order="C"))

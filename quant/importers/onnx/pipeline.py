@@ -17,6 +17,7 @@ from quant.importers.onnx.builder import Builder
 from quant.importers.onnx.files import OnnxFile, open_model
 from quant.importers.onnx.folding import fold_into_filters, share_constants
 from quant.importers.onnx.grids import attach_grids
+from quant.importers.onnx.guards import simplify_softmax_guards
 from quant.importers.onnx.node import Shared, Value
 from quant.importers.onnx.order import needed_nodes
 from quant.importers.onnx.reference import OnnxRuntime
@@ -68,6 +69,7 @@ def import_file(file: OnnxFile, recipe: Recipe, data: Path | None = None) -> Sou
     source.original = OnnxRuntime(file, given, cut)
     for subgraph in model.subgraphs:
         recognize_activations(subgraph)
+        simplify_softmax_guards(subgraph)
     share_constants(model)
     attach_grids(source, shared.codes, recipe)
     if recipe.layout == "channels-last":

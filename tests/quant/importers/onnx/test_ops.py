@@ -247,3 +247,20 @@ def test_a_models_own_functions_and_old_opsets(tmp_path):
     onnx.save(onnx.parser.parse_model(endless), tmp_path / "own.onnx")
     with pytest.raises(InputError, match="recursion"):
         imported(tmp_path / "own.onnx")
+
+
+@pytest.mark.parametrize("mask", ["none", "causal", "padding", "input"])
+def test_the_guard_after_a_softmax_costs_nothing_or_little(tmp_path, mask):
+    net = Net()
+    x = net.input(1, 2, 5, 4)
+    scores = net.MatMul(x, net.Transpose(x, perm=[0, 1, 3, 2]))
+    causal, padding = np.tri(5, dtype=bool), np.array([False, True, True, False, True])
+    if mask == "padding":  # which leaves nothing of the first row
+        seen = net.And(causal, net.input(name="mask", values=padding))
+        scores = net.Add(scores, net.Where(seen, 0.0, -np.inf))
+    elif mask != "none":
+        bias = np.where(causal if mask == "causal" else causal & padding, 0, -np.inf).astype("f")
+        scores = net.Add(scores, bias if mask == "causal" else net.input(name="bias", values=bias))
+    weights = net.Softmax(scores)
+    model = checked(tmp_path, net, net.MatMul(net.Where(net.IsNaN(weights), 0.0, weights), x))
+    assert ("NOT_EQUAL" in kinds(model)) == (mask == "input")
