@@ -19,7 +19,7 @@ from quant.api.errors import FewbitsError
 
 # Only these reach a child, so that no password or key does.
 INHERITED_NAMES = ("PATH", "HOME", "LANG", "TZ", "TMPDIR", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
-INHERITED_PREFIXES = ("LC_", "PYTHON")
+INHERITED_PREFIXES = ("LC_", "PYTHON", "VK_")  # the last choose the Vulkan driver for litert-gpu
 
 EXIT_SECONDS = 5
 

@@ -12,12 +12,13 @@ from quant.backends.backend import Backend, Form
 from quant.backends.cost import cost_for
 from quant.backends.registry import backend_for
 from quant.ir.graph import LayerKey, Model, Op
-from quant.ops.roles import constant_filter, has_trained_grids, table_of, weights_of
+from quant.ops.roles import has_trained_grids, table_of, weights_of
 from quant.plan.precision import choose_precisions
 from quant.search.regions import Regions
 
 # Dynamic weights stay int8 in memory, so float must be this much quicker to replace them.
 _WORTH_MICROSECONDS = 1.0
+_NEARLY = 1.06  # about the cost model's median error
 
 
 def may_use_float(model: Model, recipe: Recipe, backend: Backend) -> bool:
@@ -38,16 +39,15 @@ def free_layers(model: Model, recipe: Recipe) -> set[LayerKey]:
 
 
 def fastest_scheme(model: Model, recipe: Recipe) -> Recipe:
-    """`dynamic` in place of w8a8 where no filter gains by int8 activations, as in a transformer."""
+    """`dynamic` in place of w8a8 where int8 activations gain little, as in a transformer."""
     backend = backend_for(recipe)
     if recipe.scheme != "w8a8" or recipe.goal or not may_use_float(model, recipe, backend):
         return recipe
     precisions = choose_precisions(model, recipe, backend)
     regions = Regions(model, precisions, model, free_layers(model, recipe), recipe, backend)
-    wide = set(regions.faster_in_float())
-    filters = [op for op in model.ops() if constant_filter(op) and precisions[op].is_integer]
-    gains = any(op.layer not in wide and not table_of(op) for op in filters)
-    return replace(recipe, scheme="dynamic") if wide and not gains else recipe
+    wide = regions.faster_in_float()
+    near = regions.time(regions.layers) < _NEARLY * regions.time(wide)
+    return replace(recipe, scheme="dynamic") if wide and near else recipe
 
 
 def quicker_converted(ops: list[Op], backend: Backend) -> dict[LayerKey, LayerScheme]:

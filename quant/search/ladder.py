@@ -17,6 +17,7 @@ from quant.ops.registry import layer_definition
 from quant.ops.roles import constant_filter, has_role, table_of
 from quant.plan.widening import ops_around
 from quant.search.fastest import free_layers, may_use_float, quicker_converted
+from quant.search.gates import Gates
 from quant.search.quantizer import Candidate, Quantizer
 from quant.search.regions import Layers, Regions, layer_times
 
@@ -88,12 +89,12 @@ class _Ladder:
         self.rungs: list[Rung] = []
 
         plain = quantizer.legalizer.legalized({})
-        filtered = fastest and not recipe.activations.num_bits
-        self.gates = {op.layer: op for op in self.free if filtered and _is_gate_filter(op)}
-        self.gate_errors = dict.fromkeys(self.gates, 0.0)  # of those that are still bare
-        bare = layer_times(plain, dict.fromkeys(plain.ops(), Precision.of("w8a8")), self.backend)
-        quicker = {layer: bare[layer] for layer in self.gates}
-        self.regions = Regions(model, self.precisions, plain, free, recipe, self.backend, quicker)
+        may_bare = fastest and not recipe.activations.num_bits
+        self.gates = Gates(draft, plain, free if may_bare else (), self.backend)
+        self.gate_errors = dict.fromkeys(self.gates.filters, 0.0)  # of those that are still bare
+        self.regions = Regions(
+            model, self.precisions, plain, free, recipe, self.backend, self.gates.bare_times
+        )
         self.group_errors: dict[Layers, float] = {}
         self.dynamic_errors: dict[LayerKey, float] = {}
         if fastest and may_use_float(model, recipe, self.backend):
@@ -215,8 +216,8 @@ class _Ladder:
             known = sum(errors.values()) + sum(self.weight_errors.values())
             errors[inside] += _BODY_ERROR * max(known, 1e-9)
         self.group_errors = dict(errors)
-        for layer, gate in self.gates.items():
-            bare = self._bare_errors(gate)
+        for layer in self.gates.filters:
+            bare = self.gates.bare_errors(layer, self.tensor_errors)
             self.gate_errors[layer] = sum(bare.values())
             # A wide gate has no filter either, so what needs one must widen with it.
             needy = (t for t, error in bare.items() if error > self.tensor_errors.get(t, 0.0))
@@ -236,24 +237,11 @@ class _Ladder:
                 if self.precisions[op].compute == "dynamic":  # its weights' error counts it
                     self.weight_errors[op] = max(self.weight_errors[op] - error, 0.0)
 
-    def _bare_errors(self, gate: Op) -> dict[Tensor, float]:
-        """Without its filter, the tensors that were scaled along with its operand cannot be."""
-        factors, profiles = self.draft.factors, self.draft.calibration.profiles
-        if (own := factors.get(gate.input(0))) is None:
-            return {}
-        errors = {}
-        for tensor in (t for t, by in factors.items() if np.array_equal(by, own)):
-            both = profiles[tensor], profiles[tensor].scaled(own)
-            bare, scaled = (seen.rounding_error(float(np.ptp(seen.span))) for seen in both)
-            errors[tensor] = self.tensor_errors.get(tensor, 0) * max(bare / (scaled + 1e-30) - 1, 0)
-        return errors
-
     def _moves(self, time: float) -> Iterator[tuple[float, Callable[[], object]]]:
         """Changes to single layers, each with the price of error from which it pays."""
         model, least = self.draft.model, _FIRST_PRICE * time
-        filtered = layer_times(model, self.precisions, self.backend)
         for layer, error in self.gate_errors.items():
-            cost = max(filtered[layer] - self.regions.narrow[layer], 0) + least
+            cost = max(self.gates.filter_times[layer], 0) + least
             yield cost / max(error, 1e-30), partial(self.gate_errors.pop, layer)
         in_float = layer_times(model, dict.fromkeys(self.precisions, Precision()), self.backend)
         by_layer = defaultdict[LayerKey, list[Op]](list)
@@ -283,7 +271,3 @@ class _Ladder:
         self.changes[layer] = scheme, self.draft.recipe.weights.num_bits
         if layer in self.regions.layers:
             self.regions.reward([layer], self.regions.time(()) * 1e3)
-
-
-def _is_gate_filter(op: Op) -> bool:
-    return "swish" in layer_definition(op).roles and constant_filter(op) is not None

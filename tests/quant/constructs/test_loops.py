@@ -249,3 +249,13 @@ def test_a_loop_whose_shapes_the_converter_left_out(scheme, steps, tmp_path):
     result = convert(tmp_path, model, scheme=scheme, effort="balanced")
     assert result.sqnr_db() > 25
     assert bool(result.ops("WHILE")) == ("float_op" in result.findings) == (steps > 128)
+
+
+@pytest.mark.parametrize("target", ["litert", "tflite-micro"])
+def test_a_small_layer_with_many_steps_stays_a_loop(tmp_path, target):
+    result = convert(tmp_path, sequence_model(count=60), scheme="w8a8", target=target)
+    assert result.ops("WHILE")
+    assert result.report.target.accepted
+    assert len(result.content) < 12_000
+    assert not any(tensor.open_shape for tensor in result.model.tensors())
+    assert result.sqnr_db() > 25

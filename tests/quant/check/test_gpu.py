@@ -1,0 +1,44 @@
+"""The target litert-gpu, on the real delegate where Chromium's software Vulkan driver is there."""
+
+from pathlib import Path
+
+import pytest
+
+from quant.api.errors import InputError
+from quant.check import gpu_run
+from testkit.builder import small_classifier
+from testkit.device_zoo import build, samples
+from testkit.jobs import convert
+
+SWIFTSHADER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
+# The delegate refuses these as they are, or gets them wrong.
+RESPELLED = ("CONV_2D grouped", "TRANSPOSE_CONV stride 3", "BATCH_MATMUL adjoint", "SQUEEZE")
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(SWIFTSHADER))
+    if not gpu_run.has_gpu():
+        pytest.skip("needs the packages chromium and libvulkan1")
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("scheme", ["w8a8", "dynamic"])
+def test_a_file_is_measured_on_the_delegate(tmp_path, scheme):
+    model = build(*RESPELLED)
+    fit = convert(tmp_path, model, samples(model), scheme=scheme, target="litert-gpu").report.target
+    assert fit.accepted
+    assert fit.tool
+    assert fit.estimates["sqnr_db"] > 30
+
+
+def test_with_no_gpu_the_table_decides(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu_run, "has_gpu", lambda: False)
+    result = convert(tmp_path, small_classifier(), scheme="w4a8", target="litert-gpu")
+    assert result.report.target.accepted
+    assert "target_unconfirmed" in result.findings
+    assert {op.input(1).dtype for op in result.ops("CONV_2D")} == {"int8"}
+    with pytest.raises(InputError, match="cannot run the scheme w8a16"):
+        convert(tmp_path, small_classifier(), scheme="w8a16", target="litert-gpu")
+    with pytest.raises(InputError, match="4 axes at most"):
+        convert(tmp_path, build("ADD rank 5"), target="litert-gpu")
