@@ -156,7 +156,7 @@ def main() -> None:
     parser.add_argument("check", choices=CHECKS)
     parser.add_argument("programs", nargs="*")
     parser.add_argument("--match", default="*", help="a pattern such as 'CONV_2D as *'")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     options.wanted = partial(fnmatch.fnmatch, pat=options.match)
     with tempfile.TemporaryDirectory() as folder:
         count, *faults = CHECKS[options.check](options, Path(folder))
