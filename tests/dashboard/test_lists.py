@@ -75,6 +75,11 @@ def test_the_list_follows_the_service_and_cancels_one_job(page, project, submit)
     project.post(f"/v1/jobs/{jobs[5]}/cancel")
     expect(page.locator(".tiles")).to_contain_text("19 jobs in the queue")
 
+    running = {"status": "running", "progress": {"stage": "improve", "fraction": 0.4}}
+    answer = {"items": [project.job(jobs[6]) | running], "next": None}
+    page.route(re.compile("/v1/jobs[?]"), lambda route: route.fulfill(json=answer))
+    expect(rows).to_contain_text("Searching for less error")
+
 
 def test_dialogs_and_toasts_belong_to_their_page(page, project, submit):
     first, second = submit(name="job A"), submit(name="job B")

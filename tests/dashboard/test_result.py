@@ -12,7 +12,9 @@ from quant.api.report import Report
 from service.dashboard import render_report
 from testkit.builder import Builder
 from testkit.jobs import convert
+from testkit.language_models import Transformer
 from tests.dashboard.actions import PHONE, group, heading
+from tests.quant.language.jobs import BLOCKS, job
 
 RELEASED = json.loads((Path(__file__).parents[1] / "service/store_0_1_0.json").read_text())
 SCOPE = "jit(wrapper)/jit(main)/" * 5
@@ -42,8 +44,6 @@ def test_the_worst_shows_first_and_each_figure_is_the_files(page, report, tmp_pa
         "zero_points": [131],
         "grid": grid | {"min": 0, "max": 1},
     }
-    times = [("prefill", 90.0), ("decode", 7.0)]
-    signatures = [{"signature": key, "float_ms": 2 * ms, "quantized_ms": ms} for key, ms in times]
     trial = {"label": "a trial", "bytes": 1, "sqnr_db": 25.1}
     changed = report | {
         "verdict": "goal_missed",
@@ -52,7 +52,6 @@ def test_the_worst_shows_first_and_each_figure_is_the_files(page, report, tmp_pa
         "outputs": outputs,
         "fake_quants": [node],
         "trials": [trial, trial],
-        "latency": report["latency"] | {"signatures": signatures},
     }
     (tmp_path / "report.html").write_text(render_report(msgspec.convert(changed, Report), "a"))
     page.set_viewport_size(PHONE)
@@ -60,7 +59,6 @@ def test_the_worst_shows_first_and_each_figure_is_the_files(page, report, tmp_pa
 
     expect(page.locator(".banner.bad h2")).to_have_text(re.compile("^Degraded.*goal is missed"))
     expect(tile(page, "Worst SQNR")).to_contain_text(re.compile(r"-2\.8 dB.*right.*mean is 4\.1"))
-    expect(tile(page, "Decode, per token")).to_contain_text("7\xa0ms")
     expect(tile(page, "Target")).to_contain_text(f"runs on {report['min_runtime']}")
     judgement = report["outputs"][0]["judgements"][0]
     expect(group(page, "Outputs")).to_contain_text(judgement["assumed"])
@@ -76,16 +74,34 @@ def test_the_worst_shows_first_and_each_figure_is_the_files(page, report, tmp_pa
     expect(group(page, "Inputs and outputs")).to_contain_text(f"{SCOPE}right")
 
 
+def test_a_language_model_shows_its_own_figures(page, tmp_path):
+    report, _ = job(tmp_path, Transformer().cached(), **BLOCKS, effort="fast")
+    (tmp_path / "report.html").write_text(render_report(report, "a"))
+    page.goto((tmp_path / "report.html").as_uri())
+    expect(page.locator(".banner")).to_contain_text("wrote itself")
+    [decode] = [each for each in report.latency.signatures if each.signature == "decode"]
+    [details] = [j.details for output in report.outputs for j in output.judgements if j.details]
+    for label, value in (
+        ("Decode, per token", decode.quantized_ms),
+        ("Perplexity", details["perplexity"]),
+    ):
+        shown = tile(page, label).locator(".figure").inner_text()
+        assert float(shown.split()[0]) == pytest.approx(value, rel=0.01)
+    expect(group(page, "Outputs")).to_contain_text(re.compile("next-token agreement.*KL"))
+
+
 def test_results_that_version_0_1_0_stored_show_whole(page, project):
     answers = RELEASED["answers"]
     reports = {path: answer for path, answer in answers.items() if path.endswith("/report")}
     assert reports
     for path, old in reports.items():
-        [job] = [job for job in answers["/v1/jobs"]["items"] if job["id"] in path]
-        page.route(f"**/v1/jobs/{job['id']}", lambda route, *_, job=job: route.fulfill(json=job))
+        [row] = [row for row in answers["/v1/jobs"]["items"] if row["id"] in path]
+        page.route(f"**/v1/jobs/{row['id']}", lambda route, *_, row=row: route.fulfill(json=row))
         page.route(f"**{path}*", lambda route, *_, old=old: route.fulfill(json=old))
-        page.goto(f"{project.address}/jobs/{job['id']}")
+        page.goto(f"{project.address}/jobs/{row['id']}")
         expect(tile(page, "SQNR")).to_contain_text(f"{old['sqnr_db']:.1f} dB")
+        is_degraded = any(finding["code"] == "degraded" for finding in old["findings"])
+        expect(page.locator(".banner h2")).to_contain_text("Degraded" if is_degraded else "OK")
         expect(heading(page, old["tensors"][0]["name"])).to_be_visible()
         expect(page.locator(".choices li")).to_have_count(min(len(old["tensors"]), 10))
         expect(page.locator(".findings li")).to_have_count(min(len(old["findings"]), 6))

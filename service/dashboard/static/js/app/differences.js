@@ -13,9 +13,10 @@ const flatten = (section, prefix = "") =>
       : [[prefix + key, typeof value === "string" ? value : JSON.stringify(value)]],
   );
 
-function describeOverride({ match, op, scheme, num_bits: bits }) {
+function describeOverride({ match, op, scheme, num_bits: bits, ...rest }) {
   const layers = [op, match].filter(Boolean).join(" ");
-  return `${layers} → ${scheme}${bits ? `, ${bits} bits` : ""}`;
+  const how = [scheme, bits && `${bits} bits`, ...flatten(rest).map((pair) => pair.join(" "))];
+  return `${layers} → ${how.filter(Boolean).join(", ")}`;
 }
 
 /** Settings of `{ label, text }` by identity. Two files may share a name, and still differ. */
