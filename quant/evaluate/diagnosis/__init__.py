@@ -13,7 +13,7 @@ from quant.backends.litert.runtime import RunError
 from quant.evaluate.diagnosis.blame import Blame
 from quant.evaluate.diagnosis.causes import largest_causes
 from quant.evaluate.diagnosis.findings import explained
-from quant.evaluate.diagnosis.layers import layer_rows, written
+from quant.evaluate.diagnosis.layers import layer_rows, worth_listing, written
 from quant.evaluate.diagnosis.remedies import Remedies, Remedy
 from quant.evaluate.measure import Measurement, decibels
 
@@ -42,6 +42,7 @@ def diagnose(
         ],
         remedies.asked if remedies else Recipe(),
     )
+    compared.layers = worth_listing(compared.layers)
 
 
 def on_checked_samples(unmeasured: Calibration, measured: Measurement) -> Calibration:

@@ -12,6 +12,9 @@ from quant.ir.precision import Precision
 from quant.ops.roles import real_operands, real_results, rounds, table_of, weights_of
 from quant.plan import Plan, Step
 
+# SmolLM2-135M has 3,300 layers with names of 300 to 800 characters, and 2,900 of them stay float.
+MAX_WHOLE_TABLE = 1000
+
 
 def layer_rows(plan: Plan) -> list[Layer]:
     def types(tensors: list[Tensor | None], grids: list[Grid | None]) -> list[str]:
@@ -37,6 +40,13 @@ def layer_rows(plan: Plan) -> list[Layer]:
             row.scheme = step.precision.scheme
             row.weight_bits, row.block_size = grid.num_bits, grid.block or None
     return list(rows.values())
+
+
+def worth_listing(layers: list[Layer]) -> list[Layer]:
+    """A long table leaves out the layers that were not quantized and cause no error."""
+    if len(layers) <= MAX_WHOLE_TABLE:
+        return layers
+    return [layer for layer in layers if layer.scheme != "float32" or layer.error_share]
 
 
 def written(plan: Plan) -> str:

@@ -118,6 +118,14 @@ def test_weights_are_the_sources_even_after_a_factor_is_folded_into_them(tmp_pat
     assert row.equalized == pytest.approx((10 * row.min, 10 * row.max))
 
 
+def test_a_long_table_of_layers_keeps_only_the_quantized_ones(tmp_path, monkeypatch):
+    recipe = {"scheme": "dynamic", "overrides": [{"match": "y", "scheme": "float32"}]}
+    for limit, listed in ((2, ["hidden", "y"]), (1, ["hidden"])):
+        monkeypatch.setattr("quant.evaluate.diagnosis.layers.MAX_WHOLE_TABLE", limit)
+        layers = convert(tmp_path, two_layers(), **recipe).report.layers
+        assert [layer.name for layer in layers] == listed
+
+
 def test_the_longest_lists_of_scales_are_left_out_past_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(tensor_rows, "MAX_LISTED_SCALES", 90)
     rows = expect_the_files_tensors(convert(tmp_path, two_layers(), scheme="w8a8")).values()
