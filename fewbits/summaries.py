@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import msgspec
 
 from fewbits.terminal import columns, plain
+from quant.api.names import short_names
 from quant.api.report import (
     Answer,
     Comparison,
@@ -177,8 +178,12 @@ def _model_rows(model: ModelSummary) -> Iterator[Row]:
     yield from _titled("Ops", textwrap.wrap(ops, WIDTH - 12))
     if model.target:
         yield "Target", _fit(model.target)
-        refusals = [f"{r.op} at {r.tensor}: {r.reason}. {r.remedy}" for r in model.target.refusals]
-        yield from _titled("Refused", _few([[refusal] for refusal in refusals]))
+        labels = short_names(refusal.tensor for refusal in model.target.refusals)
+        refusals = [
+            [f"{r.op} at {labels.get(r.tensor, r.tensor)}: {r.reason.rstrip('.')}. {r.remedy}"]
+            for r in model.target.refusals
+        ]
+        yield from _titled("Refused", _few(refusals))
 
 
 def _fit(fit: TargetFit) -> str:

@@ -165,6 +165,17 @@ def test_bad_input_exits_with_2_and_changes_nothing(command, arguments, message)
     assert folder_contents() == before
 
 
+def test_long_layer_names_show_the_part_that_differs(command, tmp_path):
+    net, scope = (
+        Builder(),
+        "timm.models.vision_transformer.VisionTransformer/timm.layers.mlp.Mlp_mlp",
+    )
+    x = net.dense(net.input([1, 4]), 3, name=f"{scope}/torch.nn.modules.linear.Linear_fc1;1")
+    write_case(tmp_path, net.model(net.op("RELU", [x], name="y")))
+    out = command("inspect model.tflite --target ethos-u55")[1]
+    assert "fc1" in out and "torch.nn" not in out
+
+
 def test_a_bundle_has_no_c_array(command):
     Path("model.litertlm").write_bytes(b"LITERTLM")
     status, _, err = command("quantize model.litertlm -o out --c-array out.cc")
