@@ -32,8 +32,8 @@ from quant.evaluate.reference import Reference
 from quant.evaluate.survey import survey
 from quant.evaluate.verdict import comparison, ports
 from quant.importers import load
-from quant.importers.bundle import Bundle
 from quant.importers.formats import identify
+from quant.importers.tflite import open_bundle
 from quant.ir.graph import Model, Source
 from quant.language.model import LanguageModel
 from quant.language.reference import reference_for
@@ -150,7 +150,7 @@ def compare(request: Compare, progress: Progress, metric: OwnMetric | None = Non
     path = Path(request.quantized)
     if identify(path) != "litertlm":
         return _compare(request, path, progress, metric)
-    with Bundle.open(path).model_file() as model:
+    with open_bundle(path).model_file() as model:
         compared = _compare(request, model, progress, metric)
     compared.size = Size(source_bytes=compared.size.source_bytes, bytes=path.stat().st_size)
     return compared
@@ -173,7 +173,7 @@ def _compare(
         _check_same_ends(sized, quantized)
         language, rows = LanguageModel.of(source.model), None
         if language and language_of(quantized):
-            bundle = Bundle.open(Path(request.model)) if source.format == "litertlm" else None
+            bundle = open_bundle(Path(request.model)) if source.format == "litertlm" else None
             maker = WorkloadMaker(language, replace(recipe, effort="fast"), bundle, threads, stages)
             rows = maker.workload(None, request.data)
         workload = rows or open_workload(sized, recipe, None, request.data, 0)

@@ -7,6 +7,7 @@ import shutil
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import ai_edge_litert
 import msgspec
@@ -33,10 +34,8 @@ from quant.evaluate.reference import Reference
 from quant.evaluate.tensor_rows import Seen, fake_quant_rows, tensor_rows
 from quant.evaluate.verdict import comparison
 from quant.importers import load
-from quant.importers.bundle import Bundle
 from quant.importers.formats import identify
 from quant.ir.graph import Model, Source
-from quant.language.bundles import quantize_bundle
 from quant.language.model import LanguageModel
 from quant.language.recipes import language_recipe
 from quant.passes.canonicalize import canonicalize
@@ -54,9 +53,14 @@ from quant.search.setting import Setting
 from quant.system.parallel import available_cores
 from quant.system.stages import Stages
 
+if TYPE_CHECKING:
+    from quant.importers.bundle import Bundle
+
 
 def quantize(request: Quantize, progress: Progress, metric: OwnMetric | None = None) -> Report:
     if identify(Path(request.model)) == "litertlm":
+        from quant.language.bundles import quantize_bundle  # Its library is slow to load.
+
         return quantize_bundle(request, partial(_quantize, progress=progress, metric=metric))
     return _quantize(request, None, progress, metric)
 
@@ -223,10 +227,13 @@ class _Job:
 
 def _safer_recipes(recipe: Recipe, model: Model, request: Quantize) -> list[Recipe]:
     """What `auto` goes on to when it could not search, and its result falls short."""
+    if recipe.goal:
+        return []
     balanced = replace(recipe, effort="balanced")
     raises = recipe.effort == "fast" and request.data and can_improve(model, balanced)
     recipe = balanced if raises else recipe
     schemes: tuple[Scheme, ...] = ("weight-only", "float16") if recipe.scheme == "dynamic" else ()
+    schemes = () if recipe.weights.block_size else schemes  # few bits were asked for
     wider = [replace(recipe, scheme=s) for s in schemes if backend_for(recipe).runs_scheme(s)]
     return [balanced, *wider] if raises else wider
 

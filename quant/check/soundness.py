@@ -8,7 +8,12 @@ from quant.api.errors import FewbitsError
 from quant.backends.litert.runtime import RunError, Session, default_kernels, to_stored
 from quant.check.contract import violations
 from quant.data.workload import Calls
-from quant.ir.graph import Model
+from quant.ir.graph import Model, Subgraph
+from quant.ops.roles import multiplications
+
+# The builtin kernel for block scales is a plain loop, which takes about a second for these.
+# Past them it is only prepared, which is where it refuses what it cannot do.
+_MAX_BLOCK_MULTIPLICATIONS = 2.5e8
 
 
 def not_sound(cause: str) -> FewbitsError:
@@ -30,7 +35,13 @@ def check_builtin_kernels(path: Path, quantized: Model, calls: Calls) -> None:
         return
     try:
         for entry in quantized.entries():
-            inputs = map(to_stored, calls[entry.key][0], entry.subgraph.inputs)
-            Session(path, "builtin", entry.index).run(list(inputs))
+            session = Session(path, "builtin", entry.index)
+            if _block_multiplications(entry.subgraph) < _MAX_BLOCK_MULTIPLICATIONS:
+                session.run(list(map(to_stored, calls[entry.key][0], entry.subgraph.inputs)))
     except RunError as error:
         raise not_sound(str(error)) from None
+
+
+def _block_multiplications(subgraph: Subgraph) -> int:
+    blocked = (op for op in subgraph.ops if any(t.grid and t.grid.block for t in op.operands))
+    return sum(map(multiplications, blocked))

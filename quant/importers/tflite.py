@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
@@ -14,12 +15,19 @@ from quant.importers.signatures import keep_signature
 from quant.importers.trained.stored import adopt_stored_grids
 from quant.ir.graph import Model, Source, Tensor
 
+if TYPE_CHECKING:
+    from quant.importers.bundle import Bundle
+
+
+def open_bundle(path: Path) -> Bundle:
+    from quant.importers.bundle import Bundle  # Its library is slow to load.
+
+    return Bundle.open(path)
+
 
 def load_bundled(path: Path, recipe: Recipe) -> Source:
     """The main model of a .litertlm bundle. Its weights stay mapped once the copy has no name."""
-    from quant.importers.bundle import Bundle
-
-    with Bundle.open(path).model_file() as model:
+    with open_bundle(path).model_file() as model:
         source = load_tflite(model, recipe)
     return replace(source, format="litertlm", tflite_bytes=path.stat().st_size)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -75,24 +76,27 @@ class Grid:
         highest = self.scale * (self.high - self.zero_point.astype(np.float64))
         return float(lowest.min()), float(highest.max())
 
-    @property
+    @cached_property
     def key(self) -> tuple[object, ...]:
         """Equal for grids on which the same codes mean the same values."""
         axis = self.axis if self.per_axis else 0
-        return self.dtype, self.scale.tobytes(), self.zero_point.tobytes(), axis, self.block
+        zero_points = self.zero_point.tobytes() if self.zero_point.any() else b""
+        return self.dtype, self.scale.tobytes(), zero_points, axis, self.block
 
     def with_step(self, step: float) -> Grid:
         return replace(self, scale=np.array([step], np.float32))
 
-    def steps(self, rank: int) -> Array:
-        """The scales, shaped to broadcast against the tensor."""
+    def _beside_steps(self, values: Array) -> tuple[Array, Array]:
+        """The values and the scales, shaped to broadcast against each other."""
         if self.block:
-            return np.repeat(self.scale, self.block, axis=1)
-        return along(self.scale, self.axis, rank)
+            return values.reshape(*self.scale.shape, self.block), self.scale[..., None]
+        return values, along(self.scale, self.axis, values.ndim)
 
     def encode(self, values: Array) -> Array:
         wide = STORAGE_BITS[self.dtype] > 16
-        codes = np.asarray(values / self.steps(values.ndim).astype(float if wide else np.float32))
+        grouped, steps = self._beside_steps(values)
+        codes = np.asarray(grouped / steps.astype(float if wide else np.float32))
+        codes = codes.reshape(values.shape) if self.block else codes
         np.rint(codes, out=codes)
         if self.zero_point.any():
             codes += along(self.zero_point, self.axis, values.ndim).astype(codes.dtype)
@@ -103,8 +107,9 @@ class Grid:
         values = codes.astype(np.float32)
         if self.zero_point.any():
             values -= along(self.zero_point, self.axis, codes.ndim).astype(np.float32)
-        values *= self.steps(codes.ndim)
-        return values
+        grouped, steps = self._beside_steps(values)
+        grouped *= steps
+        return grouped.reshape(values.shape)
 
 
 @dataclass(frozen=True, eq=False)

@@ -101,6 +101,7 @@ class SourceDriver(ExitStack):
         self.source = source
         self.seconds = seconds
         self.runners: dict[int, Runner] = {}
+        self.callback(self.runners.clear)
 
     def __call__(self, ports: Ports, inputs: list[Array]) -> list[Array]:
         entry = ports.entry

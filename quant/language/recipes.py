@@ -23,7 +23,9 @@ def language_recipe(recipe: Recipe, model: Model) -> Recipe:
     if recipe.scheme != "auto" or not free or not BACKENDS[recipe.target].runs_scheme("dynamic"):
         return recipe
     weights = recipe.weights
-    if recipe.goal and not weights.block_size:
+    if (weights.num_bits or 8) <= 4 and weights.per_axis:
+        weights = replace(weights, block_size=32)
+    elif recipe.goal:
         sizes = {found.weight: found.size for op in model.ops() if (found := weights_of(op))}
         bits = 8 * (recipe.goal.max_bytes or 1 << 60) / sum(sizes.values())
         block = next((block for block, least in _BITS_FOR_BLOCKS.items() if bits >= least), None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,7 +19,6 @@ from quant.data.samples import Samples
 from quant.data.tokens import has_tokens, open_tokenizer, token_rows
 from quant.data.workload import Subset, Workload, split
 from quant.evaluate.reference import run_source
-from quant.importers.bundle import Bundle
 from quant.ir.graph import Model
 from quant.ir.grid import Array
 from quant.language.model import MAX_ROW_LENGTH, LanguageModel
@@ -29,6 +29,9 @@ from quant.plan.lower import lower
 from quant.plan.planner import make_plan
 from quant.plan.precision import choose_precisions
 from quant.system.stages import Stages
+
+if TYPE_CHECKING:
+    from quant.importers.bundle import Bundle
 
 _HELD_SHARE = 0.1
 # In tokens. KL's standard error is about 5% of it at 2,048.

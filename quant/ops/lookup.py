@@ -83,12 +83,25 @@ def _embedding_features(op: Op) -> list[tuple[int, bool]]:
 def _as_embedding_lookup(op: Op) -> list[Op] | None:
     """GATHER of a table's rows as EMBEDDING_LOOKUP, which takes a scale per row."""
     (table, ids), chain = op.operands, Chain(op.output)
-    plain = op.options_as(Gather) == Gather() and ids.dtype == "int32" and not ids.open_shape
+    plain = op.options_as(Gather) == Gather() and ids.dtype == "int32"
     if not (plain and table.is_constant and table.is_float and len(table.shape) == 2):
         return None
+    if ids.open_shape:
+        return _as_open_lookup(chain, table, ids, (*ids.open_shape, table.shape[1]))
     flat = chain.reshape("ids", ids, (ids.size,))
     rows = chain.add("rows", "EMBEDDING_LOOKUP", [flat, table], (ids.size, table.shape[1]))
     chain.reshape("shaped", rows, op.output.shape)
+    return chain.finish()
+
+
+def _as_open_lookup(chain: Chain, table: Tensor, ids: Tensor, shape: Shape) -> list[Op] | None:
+    """RESHAPE works out one open size by itself."""
+    if shape.count(-1) > 1:
+        return None
+    flat = chain.moved("RESHAPE", ids, [[-1]], [ids.size])
+    rows = chain.add("rows", "EMBEDDING_LOOKUP", [flat, table], (ids.size, table.shape[1]))
+    flat.open_shape, rows.open_shape = (-1,), (-1, table.shape[1])
+    chain.moved("RESHAPE", rows, [shape], chain.result.shape)
     return chain.finish()
 
 

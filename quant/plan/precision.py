@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from quant.api.errors import InputError
 from quant.api.recipe import Override, Recipe
 from quant.backends.backend import Backend
@@ -170,6 +172,7 @@ def _takes_its_weights(op: Op) -> bool:
 def _supported_in_float(op: Op, precision: Precision) -> Precision:
     if precision.weights != "integer" or constant_filter(op):
         return precision
-    if (table := table_of(op)) and table.size > _SMALL_TABLE:
+    # A table of masks may hold infinities, which no grid does.
+    if (table := table_of(op)) and table.size > _SMALL_TABLE and np.isfinite(table.values).all():
         return Precision.of("w8a8")  # picks codes from the table, and converts only those
     return FLOAT32

@@ -205,4 +205,5 @@ def block_scales(scales: Array) -> Array:
 
 def _blockwise(values: Array, block: int, low: int, high: int) -> Grid:
     scale = covering_scale(values.reshape(-1, block), 0, low, high).reshape(len(values), -1)
+    release_pages(values.size)
     return replace(Grid.full("int4", block_scales(scale)), low=low, high=high, block=block)

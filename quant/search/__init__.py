@@ -19,7 +19,8 @@ from quant.search.widths import WidthClimb
 def search(
     attempts: Attempts, recipe: Recipe, may_widen: bool, goals: Goals | None
 ) -> tuple[Attempt, list[Finding]]:
-    quantizer = attempts.quantizer
+    quantizer, lean = attempts.quantizer, isinstance(attempts, LeanAttempts)
+    may_widen &= not lean  # its weights have 8 bits unless the recipe says otherwise
     if not (quantizer.fit and can_improve(quantizer.model, recipe)):
         # The effort, training or the scheme has settled every grid, so there is just the one file.
         with quantizer.stages("lower"):
@@ -31,9 +32,8 @@ def search(
             only = attempts.write(candidate)
         return only, findings + (goals.missed(only) if goals else [])
     with quantizer.stages("improve"):
-        lean = isinstance(attempts, LeanAttempts)
         if goals:
             return (WidthClimb if lean else Climb)(attempts, recipe).reach(goals)
-        if may_widen and not lean:
+        if may_widen:
             return Climb(attempts, recipe).widen()
         return attempts.best(recipe, recipe.scheme), []

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from quant.analysis.store import StatisticsCache
 from quant.api.recipe import Recipe
@@ -14,7 +15,6 @@ from quant.backends.litert.runtime import RunError
 from quant.data.workload import Calls, Workload, open_workload
 from quant.evaluate.reference import Reference, source_does_not_run
 from quant.evaluate.survey import survey
-from quant.importers.bundle import Bundle
 from quant.ir.graph import Model, Source
 from quant.language.calls import driven_calls, first_calls
 from quant.language.model import LanguageModel
@@ -25,6 +25,9 @@ from quant.search.attempts import Attempts
 from quant.search.lean import LeanAttempts, LeanQuantizer
 from quant.search.quantizer import Quantizer, needs_ranges, uses_data
 from quant.system.stages import Stages
+
+if TYPE_CHECKING:
+    from quant.importers.bundle import Bundle
 
 HELD_SHARE = 0.1
 

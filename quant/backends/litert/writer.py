@@ -18,6 +18,7 @@ from quant.ir.dtypes import OPAQUE_TYPES, PACKED_BITS, numpy_type
 from quant.ir.graph import Model, Op, Signature, Subgraph, Tensor
 from quant.ir.grid import Array, Grid
 from quant.ir.weights import Weight
+from quant.system.pages import release_pages
 
 ALIGNMENT = 16
 # A flatbuffer ends at 2 GiB. Past this, weights follow it and are found by offset.
@@ -137,6 +138,7 @@ class _Writer:
             file.write(prefix)
             written = file.write(content.read())
             assert written == content.size, "a constant's values do not fit its shape"
+            release_pages(written // 4)
         file.write(bytes(ALIGNMENT))  # XNNPACK may read this far past the last weight
 
     def _add_buffer(self, content: _Content) -> int:

@@ -259,6 +259,9 @@ class Remedies:
                 "The model's trained grids are kept. Give the layers that lack them fake-quant "
                 "nodes too, or quantize the float model."
             )
+        if self.recipe.effort == "fast" and (self.recipe.weights.num_bits or 8) < 8:
+            text = "Use effort balanced, which fits the weights to the samples."
+            return Remedy(text, {"effort": "balanced"})
         if change := self._automatic():
             return Remedy(
                 "Use the scheme auto, which widens layers until the task is kept.", change

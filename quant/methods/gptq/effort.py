@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +10,12 @@ import numpy as np
 from quant.analysis.budget import run_cost
 from quant.api.recipe import Recipe
 from quant.ir.graph import Op, Subgraph
-from quant.ir.grid import Grid
+from quant.ir.grid import Array, Grid
 from quant.ir.precision import Precision
 from quant.ops.roles import filter_layout, multiplications
 from quant.plan import Plan
 
 _MIN_SAMPLES = 4
-_OPEN_LENGTH = 32  # taken for the positions of a sample whose length is open
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,18 @@ class Effort:
     tokens: int
     block_choices: int
 
-    def samples(self, subgraph: Subgraph, plan: Plan) -> int:
+    def samples(self, subgraph: Subgraph, plan: Plan, typical: Sequence[Array]) -> int:
+        """`typical` is a sample, which tells how far the open sizes stretch."""
+        stretch = max(
+            x.size / max(t.size, 1) for x, t in zip(typical, subgraph.inputs, strict=True)
+        )
         largest = max((t.size for t in subgraph.tensors() if not t.is_constant), default=1)
         affordable = min(self.work / run_cost(subgraph), self.batch_bytes / (12 * largest + 1))
-        count = int(np.clip(affordable, _MIN_SAMPLES, self.most_samples))
+        count = int(np.clip(affordable / max(stretch, 1), _MIN_SAMPLES, self.most_samples))
         dense = [op for op in subgraph.ops if is_float_dense(op, plan.steps[op].precision)]
         if 2 * sum(map(multiplications, dense)) <= sum(map(multiplications, subgraph.ops)):
             return count
-        positions = np.median([_positions(op) for op in dense])
+        positions = np.median([_positions(op, stretch) for op in dense])
         bits = min(plan.steps[op].precision.weight_bits for op in dense)
         return max(count, min(int(self.tokens_for(bits) / positions), 4 * self.most_samples))
 
@@ -71,8 +75,8 @@ def is_float_dense(op: Op, precision: Precision) -> bool:
     return shrinks and filter_layout(op) == "dense"
 
 
-def _positions(op: Op) -> int:
-    return max(op.output.size // op.input(1).shape[0], _OPEN_LENGTH * bool(op.output.open_shape))
+def _positions(op: Op, stretch: float) -> float:
+    return max(op.output.size // op.input(1).shape[0] * (stretch if op.output.open_shape else 1), 1)
 
 
 EFFORTS = {

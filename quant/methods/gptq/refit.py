@@ -50,7 +50,7 @@ class Refit:
         fits = self._tables(selection.tables(subgraph))
         if not layers or not subgraph.inputs:
             return fits
-        picked = samples.spread(self.effort.samples(subgraph, self.plan))
+        picked = samples.spread(self.effort.samples(subgraph, self.plan, samples[0]))
         batch = [picked[position] for position in range(len(picked))]
         last_use = {t: place for place, op in enumerate(subgraph.ops) for t in op.operands}
         floats = Stream(subgraph.inputs, batch, self.model.subgraphs, self.threads)

@@ -15,7 +15,7 @@ from quant.methods.gptq.layers import Layer
 from quant.methods.gptq.smoothing import can_smooth
 from quant.methods.method import Method, Objection
 from quant.methods.region import can_stream
-from quant.ops.roles import constant_filter, filter_layout, weights_of
+from quant.ops.roles import constant_filter, filter_layout, table_of, weights_of
 from quant.passes.neighbours import norm_gains, skip_inputs
 from quant.plan import Plan
 
@@ -25,7 +25,8 @@ class Selection:
         self.model, self.steps = model, plan.steps
         lookups = set(filter(self._is_float_lookup, model.ops()))
         self.table_keys = {fit_key(op, self.steps[op]) for op in lookups}
-        read = (weights_of(op) for op in model.ops() if op not in lookups)
+        # Any other lookup stores the table on a grid of its own, and so shares nothing.
+        read = (weights_of(op) for op in model.ops() if not table_of(op))
         self.readers = Counter(weights.weight for weights in read if weights)
 
     def tables(self, subgraph: Subgraph) -> Iterator[Op]:

@@ -26,3 +26,8 @@ def test_a_size_goal_spends_bits_where_they_count(tmp_path):
 def test_auto_keeps_activations_in_float(tmp_path):
     report, _ = job(tmp_path, Transformer().plain(), token_rows(24))
     assert (report.recipe.scheme, report.verdict) == ("dynamic", "ok")
+
+
+def test_auto_puts_four_bits_in_blocks_and_keeps_to_them(tmp_path):
+    report, content = job(tmp_path, Transformer().plain(), token_rows(24), weights={"num_bits": 4})
+    assert (report.recipe.weights.block_size, set(widths(content).values())) == (32, {4})

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from quant.ir.options import FullyConnected
+from quant.ir.options import FullyConnected, Gather
 from testkit.builder import Builder, small_classifier
 from testkit.jobs import convert, normal_data
 from testkit.language_models import Transformer, token_rows
@@ -110,3 +110,15 @@ def test_a_tied_table_is_fitted_and_stored_once_and_norms_take_the_smoothing(tmp
     assert len(fitted.ops("MUL")) <= len(plain.ops("MUL")) + 1  # which undoes it for the lookup
     scales = fitted.ops("FULLY_CONNECTED")[-1].input(1).grid.scale.astype(np.float16)
     assert fitted.content.count(scales.tobytes()) == 1
+
+
+def test_a_tied_table_with_an_open_length_is_stored_once(tmp_path):
+    net = Builder()
+    table, ids = net.weights(300, 64), net.input([1, -1], "ids", "int32")
+    rows = net.op("GATHER", [table, ids], (1, -1, 64), Gather())
+    options = FullyConnected(keep_num_dims=True)
+    model = net.model(net.op("FULLY_CONNECTED", [rows, table], (1, -1, 300), options))
+    data = {"ids": token_rows(20)[:, None]}
+    result = convert(tmp_path, model, data, scheme="dynamic", weights=BLOCKS, effort="balanced")
+    assert len(result.content) < 0.8 * table.size
+    assert result.sqnr_db({"ids": token_rows(4, 23, seed=1)[:, None]}) > 15
