@@ -57,7 +57,10 @@ def trial(subject: Subject, recipe: str, results: Path) -> Trial:
         made = _job(subject, RECIPES[recipe], stem)
         if made.remedy:
             changed = _merged(RECIPES[recipe], made.remedy)
-            made.remedied = _job(subject, changed, Path(f"{stem}.remedied"))
+            if recipe != "default" and changed == {"scheme": "auto"}:  # the same job
+                made.remedied = trial(subject, "default", results)
+            else:
+                made.remedied = _job(subject, changed, Path(f"{stem}.remedied"))
         memory.write_bytes(msgspec.json.encode(made))
     return msgspec.json.decode(memory.read_bytes(), type=Trial)
 
