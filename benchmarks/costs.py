@@ -72,6 +72,8 @@ def on_micro(model: Model) -> tuple[float, bool]:
 
 
 def on_vela(model: Model, target: str) -> tuple[float, bool]:
+    import ethosu.vela.vela  # noqa: F401  # here, so that each forked compilation has it
+
     with tempfile.NamedTemporaryFile(suffix=".tflite") as file:
         Path(file.name).write_bytes(serialize(model))
         return 1e3 * vela.compile_file(Path(file.name), target).estimates["inference_ms"], True

@@ -10,6 +10,7 @@ from quant.backends.cost import cost_for
 from quant.backends.registry import BACKENDS
 from quant.ir.graph import Model, Tensor
 from quant.ir.grid import STORAGE_BITS
+from quant.ops.roles import has_role
 
 # Ratios of times, and milliseconds, within which one run on a busy machine cannot be trusted.
 # Less will do where the cost model agrees.
@@ -37,13 +38,13 @@ def slower(source: Model, quantized: Model, latency: Latency, recipe: Recipe) ->
             outside = [label for label in grown if label in latency.off_xnnpack]
             cause = f"The time goes to {', '.join(grown)}"
             cause += f"; XNNPACK has no such kernel for {', '.join(outside)}." if outside else "."
-            yield _slower(timed, cause, "warning", recipe)
+            yield _slower(timed, cause, "warning", _remedy(source, quantized, recipe))
         elif _exceeds(timed, _SLOWER, _SLOWER_MS):
             cause = (
                 "This CPU may lack int8 dot products, or was busy. With them, as on a phone, "
                 f"it is estimated to take {after.total() / before.total():.2f} times the source's."
             )
-            yield _slower(timed, cause, "info", recipe)
+            yield _slower(timed, cause, "info", "Time it on the device itself.")
 
 
 def _exceeds(timed: SignatureLatency, ratio: float, milliseconds: float) -> bool:
@@ -51,16 +52,23 @@ def _exceeds(timed: SignatureLatency, ratio: float, milliseconds: float) -> bool
     return timed.float_ms > 0 and timed.quantized_ms > limit
 
 
-def _slower(timed: SignatureLatency, cause: str, severity: Severity, recipe: Recipe) -> Finding:
+def _remedy(source: Model, quantized: Model, recipe: Recipe) -> str:
+    loops = [any(has_role(op, "loop") for op in model.ops()) for model in (source, quantized)]
+    if loops == [False, True]:
+        return "A float32 override keeps a fused recurrent op, which is faster and has state."
+    if recipe.scheme == "auto":
+        return "The scheme weight-only is as small, and runs at about the source's speed."
+    return "The scheme auto, with float32 ends, takes the fastest kernels that keep the task."
+
+
+def _slower(timed: SignatureLatency, cause: str, severity: Severity, remedy: str) -> Finding:
     call = f"A call of {timed.signature}" if timed.signature else "A call"
     return Finding(
         code="slower",
         severity=severity,
         message=f"{call} takes {timed.quantized_ms:.3g} ms here, and the source's "
         f"{timed.float_ms:.3g} ms. {cause}",
-        remedy="The scheme auto, with float32 ends, takes the fastest kernels that keep the task."
-        if recipe.scheme != "auto"
-        else "The scheme weight-only is as small, and runs at the source's speed.",
+        remedy=remedy,
     )
 
 
