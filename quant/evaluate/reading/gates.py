@@ -24,7 +24,7 @@ class Reading(NamedTuple):
 
 def gated(readings: list[Reading]) -> list[Metric]:
     """All the metrics, where a part with a row for each of another's rare scores follows those."""
-    gates = [(*gate, reading) for reading in readings if (gate := _gate(reading))]
+    gates = [(*found, reading) for reading in readings if (found := _gate(reading))]
     metrics: list[Metric] = []
     for reading in readings:
         seen = reading.seen

@@ -111,7 +111,7 @@ class _Hoisting:
         if not seams(self.producers, tensor, axis):
             starts = [int(picks[0]) * (other == axis) for other in range(len(shape))]
             return chain.moved("SLICE", tensor, [starts, shape], shape)
-        op, parts, start = self.producers[tensor], [], 0
+        op, parts, start = self.producers[tensor], list[Tensor](), 0
         for operand, inner in joined_axes(op, axis):
             own = picks[(picks >= start) & (picks < start + operand.shape[inner])] - start
             parts += [self._taken(chain, operand, inner, own)] if len(own) else []
