@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import filecmp
+from collections import deque
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,6 +52,7 @@ class Attempts(ExitStack):
         self.workload = workload
         self.inputs = workload.check  # what each of the file's signatures takes
         self.trials: list[Trial] = []
+        self.tried: deque[Attempt] = deque(maxlen=2)
         self.last_drafts: tuple[Candidate, Candidate] | None = None
         further: Effort = "balanced" if quantizer.recipe.effort == "fast" else "max"
         self.more_samples = judged_samples(quantizer.model, workload, further)
@@ -117,6 +120,11 @@ class Attempts(ExitStack):
 
     def _tried(self, candidate: Candidate, label: str) -> Attempt:
         attempt = self.write(candidate)
+        # Where a method has nothing to act on, two candidates are one file, and it is run once.
+        for other in self.tried:
+            if filecmp.cmp(other.path, attempt.path, shallow=False):
+                attempt.runs, attempt.measurements = other.runs, other.measurements
+        self.tried.append(attempt)
         measured = self.measure(attempt, self.workload.held_out)
         attempt.trial = Trial(
             label=label,
