@@ -145,9 +145,8 @@ class Detections(Metric):
     def compare(self, expected: Outputs, found: Outputs, label: Array | None = None) -> Tally:
         ours, theirs = self.decode(expected), self.decode(found)
         lost, invented = self._sought(ours, theirs), self._sought(theirs, ours)
-        # A listed pair is met from both sides. Among anchors only the higher side feels the gap,
-        # since a neighbour stands in for the other.
-        error = (lost.error + invented.error) * (1 if self.suppresses else 0.5)
+        # A pair is met from both sides, and a lone detection, which counts double, from one.
+        error = (lost.error + invented.error) / 2
         agreed, decisions = lost.agreed + invented.agreed, lost.decisions + invented.decisions
         return Tally(lost.weight, error, 0, agreed, decisions)
 
@@ -184,7 +183,7 @@ class Detections(Metric):
         if not self.suppresses:  # in a list of the best few, near is near beside their spread
             above *= side.scores / max(above.max(initial=0), _LEAST_SCORE)
         matched = ((overlaps >= MIN_OVERLAP) & same).any(axis=1)
-        missing = np.where(matched, np.inf, above**2 * (1 if self.suppresses else 2))
+        missing = np.where(matched, np.inf, 2 * above**2)
         shown = (side.scores >= SHOWN_SCORE) & (matched | (above > side.scores / 4))
         kept = (overlaps >= MIN_OVERLAP) & same & (other.scores >= SHOWN_SCORE - _LEAST_SCORE)
         error = float(np.minimum(paired, missing).sum())

@@ -15,7 +15,16 @@ from quant.methods.gptq.layers import Layer
 from quant.methods.gptq.smoothing import can_smooth
 from quant.methods.method import Method, Objection
 from quant.methods.region import can_stream
-from quant.ops.roles import constant_filter, filter_layout, table_of, weights_of
+from quant.ops.registry import definition
+from quant.ops.roles import (
+    constant_filter,
+    filter_layout,
+    has_role,
+    live_operands,
+    only_moves,
+    table_of,
+    weights_of,
+)
 from quant.passes.neighbours import norm_gains, skip_inputs
 from quant.plan import Plan
 
@@ -28,6 +37,7 @@ class Selection:
         # Any other lookup stores the table on a grid of its own, and so shares nothing.
         read = (weights_of(op) for op in model.ops() if not table_of(op))
         self.readers = Counter(weights.weight for weights in read if weights)
+        self.positive = {t for subgraph in model.subgraphs for t in _needed_positive(subgraph)}
 
     def tables(self, subgraph: Subgraph) -> Iterator[Op]:
         """Lookups in tables of few bits that nothing multiplies."""
@@ -84,6 +94,8 @@ class Selection:
             return f"it does not fit {op.layer[1]}"
         if self.readers[op.input(1).weight] > 1:
             return "several ops multiply by the same weights"
+        if op.output in self.positive:
+            return "a logarithm or a root needs its results to keep their sign"
         if layout != "dense" and (op.input(0).open_shape or op.output.open_shape):
             return "the image has an open size"
         return None
@@ -92,6 +104,20 @@ class Selection:
         step = self.steps[op]
         quantized = filter_layout(op) == "table" and step.inputs[1] is not None
         return quantized and not step.precision.is_integer
+
+
+def _needed_positive(subgraph: Subgraph) -> set[Tensor]:
+    """Rounding to nearest keeps a mel filter's weights positive, and a fit does not."""
+    found: set[Tensor] = set()
+    for op in reversed(subgraph.ops):
+        for place, tensor in enumerate(op.inputs):
+            domain = definition(op).domain(op, place)
+            if tensor and domain and domain.positive:
+                found.add(tensor)
+        passes = has_role(op, "arithmetic", "linear") or only_moves(op)
+        if passes and len(live := live_operands(op)) == 1 and not found.isdisjoint(op.outputs):
+            found.update(live)
+    return found
 
 
 def _shares(op: Op, profiles: Mapping[Tensor, Profile]) -> Array | None:

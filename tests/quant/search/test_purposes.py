@@ -138,3 +138,16 @@ def test_a_third_of_few_positives_is_held_out(tmp_path):
     held = np.random.default_rng(0).permutation(100)[90:]
     assert result.report.checked_on.samples == 10 + 4 - (held >= 88).sum()
     assert "no_positive_sample" not in result.findings
+
+
+def test_a_filter_before_a_logarithm_keeps_its_sign(tmp_path):
+    net = Builder()
+    bands = np.maximum(1 - abs(np.arange(64) - np.arange(4, 64, 8)[:, None]) / 7.3, 0)
+    power = net.dense(net.op("EXP", [net.input([1, 10, 64])]), 8, weights=net.constant(bands))
+    net.ops[-1].inputs[2] = net.constant(np.full(8, 1e-3))
+    model = net.model(net.dense(net.op("LOG", [power]), 1))
+    data = {"x": normal_data(model, 40)["x"] * 3}
+    result = convert(tmp_path, model, data, scheme="weight-only", effort="balanced")
+    stored = next(t for t in result.model.tensors() if t.is_constant and t.shape == bands.shape)
+    assert not stored.values[bands == 0].any()
+    assert any("keep their sign" in finding.message for finding in result.report.findings)
