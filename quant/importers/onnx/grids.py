@@ -1,4 +1,4 @@
-"""Gives the converted graph's constants the grids that DequantizeLinear nodes had for them."""
+"""Puts the trained grids of a converted graph where the engine looks for them."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from quant.api.recipe import Recipe
 from quant.importers.onnx.codes import Codes, Coding
 from quant.importers.trained.matching import attach_weight_grids
 from quant.importers.trained.nodes import fill_unused
-from quant.ir.graph import Source, Tensor
+from quant.ir.edit import sole_consumers
+from quant.ir.graph import Source, Subgraph, Tensor
 from quant.ir.grid import Array, TrainedGrid, TrainedWeights
 from quant.ir.moved_grids import MovedGrids
-from quant.ops.roles import weights_of
+from quant.ops.roles import only_clamps, weights_of
 
 
 def attach_grids(source: Source, codes: Codes, recipe: Recipe) -> None:
@@ -27,6 +28,29 @@ def attach_grids(source: Source, codes: Codes, recipe: Recipe) -> None:
     markers = [op.trained_grid for op in source.model.ops() if op.trained_grid]
     source.trained_grids = list(dict.fromkeys([*codes.weights, *codes.blockwise, *markers]))
     source.findings += moves.findings.values()
+
+
+def clamp_before_rounding(subgraph: Subgraph) -> None:
+    """Between two markers of one grid, a clamp may as well come first, and there it can be fused.
+
+    PyTorch trains ReLU6 so.
+    """
+    sole, places = sole_consumers(subgraph), {op: place for place, op in enumerate(subgraph.ops)}
+    for first in [op for op in subgraph.ops if op.trained_grid]:
+        clamp = sole.get(first.output)
+        second = sole.get(clamp.output) if clamp and only_clamps(clamp) else None
+        if clamp and second and _is_one_grid(first.trained_grid, second.trained_grid):
+            subgraph.ops[places[first]], subgraph.ops[places[clamp]] = clamp, first
+            first.inputs, clamp.inputs = clamp.inputs, first.inputs
+            first.outputs, clamp.outputs = clamp.outputs, first.outputs
+            sole[clamp.output] = first
+
+
+def _is_one_grid(first: TrainedGrid | None, second: TrainedGrid | None) -> bool:
+    fields = ("scale", "low", "high", "axis")
+    return bool(second) and all(
+        np.array_equal(getattr(first, f), getattr(second, f)) for f in fields
+    )
 
 
 def _attach_blocks(filters: list[Tensor], grid: TrainedGrid, values: Array, coding: Coding) -> bool:

@@ -16,7 +16,7 @@ from quant.importers.onnx.activations import recognize_activations
 from quant.importers.onnx.builder import Builder
 from quant.importers.onnx.files import OnnxFile, open_model
 from quant.importers.onnx.folding import fold_into_filters, share_constants
-from quant.importers.onnx.grids import attach_grids
+from quant.importers.onnx.grids import attach_grids, clamp_before_rounding
 from quant.importers.onnx.guards import simplify_softmax_guards
 from quant.importers.onnx.node import Shared, Value
 from quant.importers.onnx.order import needed_nodes
@@ -70,6 +70,7 @@ def import_file(file: OnnxFile, recipe: Recipe, data: Path | None = None) -> Sou
     for subgraph in model.subgraphs:
         recognize_activations(subgraph)
         simplify_softmax_guards(subgraph)
+        clamp_before_rounding(subgraph)
     share_constants(model)
     attach_grids(source, shared.codes, recipe)
     if recipe.layout == "channels-last":

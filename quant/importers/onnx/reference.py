@@ -16,6 +16,7 @@ from quant.ir.grid import Array
 
 _FOLDER_KEY = "session.model_external_initializers_file_folder_path"
 _FATAL_ONLY = 4
+_LARGE_BYTES = 1 << 30
 
 
 class OnnxRuntime:
@@ -28,6 +29,7 @@ class OnnxRuntime:
         self, file: OnnxFile, inputs: Sequence[onnx.ValueInfoProto], cut: onnx.ModelProto | None
     ) -> None:
         self.path = file.path
+        self.is_large = file.stored_bytes > _LARGE_BYTES
         self.content = cut.SerializeToString() if cut else None
         self.owner = file.owner  # of the folder, if that is a temporary one
         self.types = {
@@ -64,6 +66,8 @@ class OnnxRuntime:
         # Samples run side by side, and so the figures are the same at any thread count.
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = _FATAL_ONLY
+        # Packing copies each weight, where mapping the file shares it.
+        options.add_session_config_entry("session.disable_prepacking", str(int(self.is_large)))
         options.add_session_config_entry(_FOLDER_KEY, str(self.path.parent))
         return onnxruntime.InferenceSession(
             self.content or self.path, options, ["CPUExecutionProvider"]

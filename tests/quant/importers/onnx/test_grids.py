@@ -6,7 +6,7 @@ import pytest
 
 from quant.api.errors import InputError
 from testkit.jobs import KERNELS, convert, run
-from testkit.onnx_models import Net, expected, quantize
+from testkit.onnx_models import Net, expected, kinds, quantize
 
 
 def limits(bits, signed, narrow=False):
@@ -117,6 +117,18 @@ def test_int16_activations(tmp_path):
     assert_kept(result)
     assert result.ops("CONV_2D")[0].output.dtype == "int16"
     assert steps_apart(net, path, result, step) < 1.01
+
+
+def test_a_clamp_between_two_pairs_of_one_grid_is_fused(tmp_path):
+    net = Net()
+    x, _ = rounded(net, net.input(1, 4, 6, 6), 8)
+    grid = np.float32(0.11), np.uint8(130), (0, 255)
+    y = pair(net, net.Conv(x, weights(net, 8, 6, 4, 3, 3), np.linspace(-3, 7, 6)), *grid)
+    path = net.save(tmp_path, pair(net, net.Clip(y, 0.0, 6.0), *grid))
+    result = quantize(path, strict_grids=True)
+    assert_kept(result)
+    assert set(kinds(result.model)) == {"QUANTIZE", "TRANSPOSE", "CONV_2D", "DEQUANTIZE"}
+    assert len(result.report.fake_quants) == 4 and steps_apart(net, path, result, 0.11) < 1.001
 
 
 def test_ops_on_codes(tmp_path):
