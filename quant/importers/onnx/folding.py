@@ -10,11 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from quant.importers.trained.nodes import fill_unused
-from quant.ir.edit import sole_consumers
-from quant.ir.graph import Model, Op, Tensor
+from quant.ir.edit import expand, sole_consumers
+from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Array, TrainedWeights, along
 from quant.ir.options import Gather
 from quant.ir.weights import Weight
+from quant.ops.chain import Chain
 from quant.ops.definition import Filter
 from quant.ops.roles import constant_filter, shared_filters
 
@@ -54,6 +55,41 @@ def fold_into_filters(model: Model) -> None:
         subgraph.ops = [op for op in subgraph.ops if op not in folded]
 
 
+def lone_norms_as_filters(subgraph: Subgraph) -> None:
+    """A batch norm with no layer before it becomes one op, which rounds once and needs no range."""
+    sole, producers = sole_consumers(subgraph), subgraph.producers()
+
+    def rule(shift: Op) -> list[Op] | None:
+        scale = producers.get(shift.input(0)) if shift.kind == "ADD" else None
+        if (
+            not scale
+            or scale.kind != "MUL"
+            or scale.output not in sole
+            or not shift.output.is_float
+        ):
+            return None
+        x, constants = scale.input(0), (scale.input(1), shift.input(1))
+        if x.shape != shift.output.shape or not all(map(_is_finite_constant, constants)):
+            return None
+        sides = np.broadcast_shapes((1,) * len(x.shape), *(tensor.shape for tensor in constants))
+        axes, maker = [axis for axis, side in enumerate(sides) if side > 1], producers.get(x)
+        is_trained = maker and maker.trained_grid and x.shape and len(axes) < 2
+        # After a product, these are the gain and the offset of a layer norm.
+        is_image = len(sides) == 4 and axes == [3] and not (maker and maker.kind in ("MUL", "DIV"))
+        if not (is_trained or is_image):
+            return None
+        chain, order = Chain(shift.output), sorted(range(len(sides)), key=axes.__contains__)
+        numbers = (tensor.values.ravel() for tensor in constants)
+        result = chain.affine("norm", chain.transposed(x, *order), *numbers)
+        return chain.finish(chain.transposed(result, *np.argsort(order).tolist()))
+
+    expand(subgraph, rule)
+
+
+def _is_finite_constant(tensor: Tensor) -> bool:
+    return tensor.is_constant and bool(np.isfinite(tensor.values).all())
+
+
 class _Layer:
     """Its result becomes gain * (the weights' product)[picks] + bias."""
 
@@ -76,7 +112,7 @@ class _Layer:
             )
             return True
         per_channel = values.size == 1 or operand.shape[-1:] == values.shape
-        if not per_channel or not np.isfinite(values).all():
+        if not per_channel or not _is_finite_constant(operand):
             return False
         if reader.kind in ("ADD", "SUB"):
             self.bias = self.bias + (values if reader.kind == "ADD" else -values)

@@ -36,14 +36,16 @@ def clamp_before_rounding(subgraph: Subgraph) -> None:
     PyTorch trains ReLU6 so.
     """
     sole, places = sole_consumers(subgraph), {op: place for place, op in enumerate(subgraph.ops)}
-    for first in [op for op in subgraph.ops if op.trained_grid]:
+    for first in [op for op in reversed(subgraph.ops) if op.trained_grid]:
         clamp = sole.get(first.output)
         second = sole.get(clamp.output) if clamp and only_clamps(clamp) else None
         if clamp and second and _is_one_grid(first.trained_grid, second.trained_grid):
             subgraph.ops[places[first]], subgraph.ops[places[clamp]] = clamp, first
             first.inputs, clamp.inputs = clamp.inputs, first.inputs
             first.outputs, clamp.outputs = clamp.outputs, first.outputs
-            sole[clamp.output] = first
+            places[first], places[clamp] = places[clamp], places[first]
+            sole[clamp.output], sole[first.output] = first, second
+            sole.update({clamp.input(0): clamp} if clamp.input(0) in sole else {})
 
 
 def _is_one_grid(first: TrainedGrid | None, second: TrainedGrid | None) -> bool:

@@ -15,7 +15,7 @@ from quant.api.report import Finding
 from quant.importers.onnx.activations import recognize_activations
 from quant.importers.onnx.builder import Builder
 from quant.importers.onnx.files import OnnxFile, open_model
-from quant.importers.onnx.folding import fold_into_filters, share_constants
+from quant.importers.onnx.folding import fold_into_filters, lone_norms_as_filters, share_constants
 from quant.importers.onnx.grids import attach_grids, clamp_before_rounding
 from quant.importers.onnx.guards import simplify_softmax_guards
 from quant.importers.onnx.node import Shared, Value
@@ -78,6 +78,8 @@ def import_file(file: OnnxFile, recipe: Recipe, data: Path | None = None) -> Sou
     for subgraph in model.subgraphs:
         cancel_transposes(subgraph, always=True)
     fold_into_filters(model)
+    for subgraph in model.subgraphs:
+        lone_norms_as_filters(subgraph)
     source.tflite_bytes = file.stored_bytes
     return source
 

@@ -69,6 +69,7 @@ LAYERS = {
         x, weights(n, b, 4, 3, 2, 2, axis=1), strides=[2, 2]
     ),
     "norm": trained_with_batch_norm,
+    "lone norm": lambda n, x, b: n.BatchNormalization(x, *n.normal(3, 4), np.full(4, 0.7)),
     "gemm": lambda n, x, b: n.Gemm(n.Flatten(x), weights(n, b, 7, 144), n.normal(7), transB=1),
     "matmul": lambda n, x, b: n.Add(n.MatMul(x, weights(n, b, 6, 5, axis=1)), n.normal(5)),
     "add": lambda n, x, b: n.Add(x, other(n, b)),
@@ -124,11 +125,11 @@ def test_a_clamp_between_two_pairs_of_one_grid_is_fused(tmp_path):
     x, _ = rounded(net, net.input(1, 4, 6, 6), 8)
     grid = np.float32(0.11), np.uint8(130), (0, 255)
     y = pair(net, net.Conv(x, weights(net, 8, 6, 4, 3, 3), np.linspace(-3, 7, 6)), *grid)
-    path = net.save(tmp_path, pair(net, net.Clip(y, 0.0, 6.0), *grid))
+    path = net.save(tmp_path, pair(net, net.Clip(pair(net, y, *grid), 0.0, 6.0), *grid))
     result = quantize(path, strict_grids=True)
     assert_kept(result)
     assert set(kinds(result.model)) == {"QUANTIZE", "TRANSPOSE", "CONV_2D", "DEQUANTIZE"}
-    assert len(result.report.fake_quants) == 4 and steps_apart(net, path, result, 0.11) < 1.001
+    assert len(result.report.fake_quants) == 5 and steps_apart(net, path, result, 0.11) < 1.001
 
 
 def test_ops_on_codes(tmp_path):
