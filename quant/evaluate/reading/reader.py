@@ -20,12 +20,15 @@ from quant.evaluate.reading.structure import Origin, Structure
 from quant.evaluate.reading.task import Task
 from quant.ir.graph import Entry
 from quant.ir.grid import Array
+from quant.ops.roles import has_trained_grids
 
 _UNLIKE = 4.0  # in size
 _GIVEN = "the recipe says so"
 # Whatever the task, a little of the fit goes to plain closeness, since samples miss some uses.
 _PLAIN_COST = 0.05
 _NOISE_STAKE = 5.0  # on noise most answers are near-ties, so a third may change
+# Degraded at 3 dB: through 150 trained grids, single steps alone leave 9 dB on noise.
+_TRAINED_NOISE_COST = 0.03
 _LEAST_VOCABULARY = 24  # a smaller table may have as many rows as there are classes by chance
 
 
@@ -56,6 +59,7 @@ def noise_task(entry: Entry, results: Sequence[Outputs], judge: Mapping[str, Kin
     """On noise a model decides nothing, so all that can be seen is whether it stays close."""
     reader, assumed = _Reader(entry, results, None), "there was no data, so it was run on noise"
     places = [place for place, name in enumerate(entry.output_names) if judge.get(name) != "ignore"]
+    price = _TRAINED_NOISE_COST if has_trained_grids(entry.subgraph) else ROUGH_COST
     listed = reader.listed(places, {})
     metrics: list[Metric] = [replace(listed, assumed=assumed)] if listed else []
     for place in (place for place in places if not (listed and place in listed.places)):
@@ -67,9 +71,7 @@ def noise_task(entry: Entry, results: Sequence[Outputs], judge: Mapping[str, Kin
         least = 0.01 if seen.origin == "sigmoid" else 1e-30
         size = np.full(1, max(float(np.mean(seen.table**2)), least))
         metrics.append(
-            Closeness(
-                kind="values", part=seen.part, assumed=assumed, variances=size, price=ROUGH_COST
-            )
+            Closeness(kind="values", part=seen.part, assumed=assumed, variances=size, price=price)
         )
     return Task(metrics)
 

@@ -5,13 +5,16 @@ import pytest
 
 from quant.api.errors import InputError
 from quant.backends.litert.writer import serialize
+from quant.evaluate.measure import MAX_LOSS
 from quant.evaluate.metrics.classes import Classes, Tokens
 from quant.evaluate.metrics.scores import Scores
-from quant.evaluate.reading.reader import read_task
+from quant.evaluate.reading.reader import noise_task, read_task
 from quant.ir.edit import prune
+from quant.ir.graph import Op
+from quant.ir.grid import TrainedGrid
 from quant.ir.options import Gather, IndexType, Pack
 from testkit import purposes
-from testkit.builder import Builder, small_classifier
+from testkit.builder import Builder, small_classifier, tensor_of
 from testkit.jobs import compare, convert, normal_data
 
 RANDOM = np.random.default_rng(0)
@@ -245,3 +248,14 @@ def test_any_output_can_be_judged(case, samples, tmp_path):
     assert report.verdict == "ok", name
     assert all(np.isfinite(j.loss_high) for output in report.outputs for j in output.judgements)
     assert all(output.judgements for output in report.outputs)
+
+
+@pytest.mark.parametrize(("trained", "degraded"), [(False, True), (True, False)])
+def test_noise_is_read_more_mildly_behind_trained_grids(trained, degraded):
+    net, one = Builder(), np.ones(1)
+    x, y = net.input([1, 50]), tensor_of("y", (1, 50))
+    grid = TrainedGrid("y", "FAKE_QUANT", 8, False, one, 0 * one, -128 * one, 127 * one)
+    net.ops.append(Op.marker(x, y, grid) if trained else Op("NEG", [x], [y]))
+    results = [[values] for values in normal(1, 50)]
+    task = noise_task(net.model(y).entries()[0], results, {})
+    assert (loss(task, results, lambda y: [y * 0.6]) > MAX_LOSS) == degraded
