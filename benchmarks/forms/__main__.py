@@ -111,6 +111,8 @@ def on_arm(options: argparse.Namespace, folder: Path) -> Iterator[Fault | int]:
 
 
 def on_cmsis_nn(options: argparse.Namespace, folder: Path) -> Iterator[Fault | int]:
+    from tflite_micro import runtime  # noqa: F401  # here, so that each forked run has it
+
     files, refused = write_files(folder, options.wanted, target="tflite-micro")
     yield len(files)
     print(f"Refused: {', '.join(refused) or 'none'}")

@@ -39,7 +39,8 @@ class File:
 
 def sources() -> Iterator[tuple[str, Model, dict[str, Array]]]:
     for name, build in (zoo.RULED | zoo.VARIANTS).items():
-        yield name, *zoo.case(build)
+        model, data = zoo.case(build)
+        yield name, model, data
     for name in device_zoo.CASES:
         model = device_zoo.build(name)
         if max(tensor.size for tensor in model.subgraphs[0].inputs) < _LARGE:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from msgspec.structs import replace
 
@@ -52,11 +52,11 @@ def fastest_scheme(model: Model, recipe: Recipe) -> Recipe:
 
 def quicker_converted(ops: list[Op], backend: Backend) -> dict[LayerKey, LayerScheme]:
     """The dynamic layers that run faster on weights that are converted to float when they load."""
-    costs, saved = cost_for(backend), Counter[LayerKey]()
+    costs, saved = cost_for(backend), defaultdict[LayerKey, float](float)
     for op in ops if backend.runs_scheme("weight-only") else ():
         if weights_of(op) and not table_of(op):
             times = [costs.planned(op, Form(compute, "int8")) for compute in ("dynamic", "float32")]
-            saved[op.layer] += times[0] - times[1]  # type: ignore[assignment]
+            saved[op.layer] += times[0] - times[1]
     worth = sum(time for time in saved.values() if time > 0) > _WORTH_MICROSECONDS
     return {layer: "weight-only" for layer, time in saved.items() if worth and time > 0}
 

@@ -32,8 +32,8 @@ class Gates:
         precisions = {op: step.precision for op, step in draft.plan.steps.items()}
         filtered = layer_times(draft.model, precisions, backend)
         bare = layer_times(plain, dict.fromkeys(plain.ops(), Precision.of("w8a8")), backend)
-        self.bare_times = {layer: float(bare[layer]) for layer in self.filters}
-        self.filter_times = {layer: filtered[layer] - float(bare[layer]) for layer in self.filters}
+        self.bare_times = {layer: bare[layer] for layer in self.filters}
+        self.filter_times = {layer: filtered[layer] - bare[layer] for layer in self.filters}
         for subgraph in plain.subgraphs if not backend.is_device else ():
             readers = subgraph.consumers()
             for op in (

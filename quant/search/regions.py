@@ -7,7 +7,7 @@ choice is then a least cut, and comes out as whole regions.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping
 
 from quant.api.recipe import Recipe
@@ -31,14 +31,14 @@ _WORTH_SHARE, _WORTH_MICROSECONDS = 0.04, 2.0
 
 def layer_times(
     model: Model, precisions: Mapping[Op, Precision], backend: Backend
-) -> Counter[LayerKey]:
+) -> defaultdict[LayerKey, float]:
     """Microseconds for one call of every signature."""
-    costs, times = cost_for(backend), Counter[LayerKey]()
+    costs, times = cost_for(backend), defaultdict[LayerKey, float](float)
     for op, turns in _turns(model).items():
         if op.outputs and not op.trained_grid and not op.callees:
             precision = precisions[op]
             form = Form(precision.compute, "int4" if precision.weight_bits <= 4 else "int8")
-            times[op.layer] += turns * costs.planned(op, form)  # type: ignore[assignment]
+            times[op.layer] += turns * costs.planned(op, form)
     return times
 
 
@@ -79,7 +79,8 @@ class Regions:
             if self.schemes[layer] == "w8a16":
                 self.wide[layer] = max(self.wide[layer], _LEAST_INT16_COST * self.narrow[layer])
             extra = _FLOAT_DISCOUNT * self.wide[layer] - self.narrow[layer]
-            self.network.add(*((layer, SINK) if extra > 0 else (SOURCE, layer)), abs(extra))
+            self.network.add(layer, SINK, max(extra, 0))
+            self.network.add(SOURCE, layer, max(-extra, 0))
         for number, (nodes, microseconds) in enumerate(self.conversions.items()):
             self.network.add(("any wide", number), ("all wide", number), microseconds)
             for node in nodes:
