@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import cast
+from unittest import mock
 
 import numpy as np
 
@@ -30,7 +31,7 @@ from quant.api.recipe import DEFAULT_RUNTIME, RUNTIMES, Runtime
 from quant.backends.litert.gpu_session import GpuSession
 from quant.backends.litert.releases import is_later, oldest_runtime
 from quant.backends.litert.runtime import Session, to_real
-from quant.check import micro_run
+from quant.check import gpu_run, micro_run
 from quant.ir.grid import Array
 from quant.system.isolate import ToolError, isolated
 
@@ -133,8 +134,10 @@ def on_cmsis_nn(options: argparse.Namespace, folder: Path) -> Iterator[Fault | i
 
 
 def on_gpu(options: argparse.Namespace, folder: Path) -> Iterator[Fault | int]:
-    """A job runs its file on the delegate, so this only adds a closer look at the outputs."""
-    files, refused = write_files(folder, options.wanted, target="litert-gpu", runtime=RUNTIMES[-1])
+    # The jobs go by the table alone, so that it is the table that is put to the test.
+    with mock.patch.object(gpu_run, "has_gpu", return_value=False):
+        fields = {"target": "litert-gpu", "runtime": RUNTIMES[-1]}
+        files, refused = write_files(folder, options.wanted, **fields)
     yield len(files)
     print(f"Refused: {', '.join(refused) or 'none'}")
 
