@@ -60,7 +60,7 @@ class Canvas:
     def box(self, corners: Array, colour: str, label: str) -> None:
         pixels = np.sort(np.clip(corners, 0, 1).reshape(2, 2), axis=0) * self.size
         ImageDraw.Draw(self.image).rectangle(pixels.ravel().tolist(), outline=colour, width=3)
-        self._label(*pixels[0], colour, label)
+        self._label(pixels[0, 0], pixels[0, 1], colour, label)
 
     def spot(self, centre: Array, colour: str, label: str = "") -> None:
         x, y = centre * self.size

@@ -2,6 +2,8 @@
 import { h } from "./dom.js";
 import { bytes, decibels, real } from "./format.js";
 
+const LEAST_LOSS = 0.01; // in points: where an exact file stands on a logarithmic axis
+
 /** A colour of the style sheet, as the current theme resolves it. */
 export function colour(token) {
   const probe = document.body.appendChild(h("i"));
@@ -53,6 +55,14 @@ export const axis = (title, tick, more = {}) => ({
   ticks: { callback: tick, maxTicksLimit: 7, maxRotation: 0, padding: 8, includeBounds: false },
   ...more,
 });
+
+/** With a tick at each power of ten. */
+export const LOGARITHMIC = {
+  type: "logarithmic",
+  afterBuildTicks(scale) {
+    scale.ticks = scale.ticks.filter(({ value }) => Number.isInteger(Math.log10(value)));
+  },
+};
 
 export const wholeNumber = (value) => (Number.isInteger(value) ? value : null);
 
@@ -120,7 +130,10 @@ export function sizeAgainstQuality(points, sqnrTitle, onPick) {
     data: {
       datasets: [
         {
-          data: points.map((point) => ({ x: point.bytes, y: byLoss ? point.loss : point.sqnr_db })),
+          data: points.map((point) => ({
+            x: point.bytes,
+            y: byLoss ? Math.max(point.loss, LEAST_LOSS) : point.sqnr_db,
+          })),
           backgroundColor: colours((point) => (point.hollow ? "surface" : point.token)),
           borderColor: colours((point) => (point.hollow ? point.token : "surface")),
           borderWidth: 2,
@@ -134,7 +147,12 @@ export function sizeAgainstQuality(points, sqnrTitle, onPick) {
       scales: {
         x: axis("File size", bytes, { grace: "10%", beginAtZero: true }),
         y: byLoss
-          ? axis("Points lost", real, { reverse: true, min: 0, suggestedMax: 1, grace: "5%" })
+          ? axis("Points lost", real, {
+              ...LOGARITHMIC,
+              reverse: true,
+              suggestedMin: 0.1,
+              suggestedMax: 10,
+            })
           : axis(sqnrTitle, real, { grace: 1 }),
       },
       layout: { padding: { top: 10 } },

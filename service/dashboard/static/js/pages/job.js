@@ -32,15 +32,15 @@ function head(job, { reload }) {
   const about = [
     job.name && h("bdi", job.model_name),
     describeRecipe(job.recipe),
-    job.dataset_name ? ["calibrated on ", h("bdi", job.dataset_name)] : "no calibration data",
-    job.eval_dataset_name && ["evaluated on ", h("bdi", job.eval_dataset_name)],
+    job.dataset_name ? ["data from ", h("bdi", job.dataset_name)] : "no calibration data",
+    job.eval_dataset_name && ["checked on ", h("bdi", job.eval_dataset_name)],
     moment(job.created_at),
     seconds && `took ${duration(seconds)}`,
   ];
   const remove = attempt(async () => (await deleteJob(job)) && location.replace("#/jobs"));
   return pageHead(
     h("bdi", jobTitle(job)),
-    about.filter(Boolean).map((part, index) => [index > 0 && " · ", part]),
+    about.filter(Boolean).map((part, index) => [index > 0 && " · ", h("span.part", part)]),
     h("a.button", { href: `#/new?from=${job.id}` }, icon("again"), "Run again with changes"),
     h("a.button", { href: `#/compare/${job.model_id}` }, icon("chart"), "Compare"),
     iconButton("pen", "Rename", {

@@ -12,7 +12,12 @@ const evidence = (job) => EVIDENCE.indexOf(job.checked_on?.source);
 
 /** Jobs with the same basis were measured on the same samples. */
 const basis = ({ checked_on: checked, dataset_id, eval_dataset_id }) =>
-  [checked?.source, checked?.samples, eval_dataset_id ?? dataset_id].join();
+  [
+    checked?.source,
+    checked?.samples,
+    checked?.calibration_samples,
+    eval_dataset_id ?? dataset_id,
+  ].join();
 
 // By heading: the figure, whether it is one of quality, and the sign that puts the best first.
 const ORDERS = {

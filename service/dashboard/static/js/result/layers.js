@@ -11,7 +11,6 @@ import {
 import { h } from "../lib/dom.js";
 import { bytes, decibels, percent, plural, points } from "../lib/format.js";
 import { badge, card, pagedTable } from "../lib/widgets.js";
-import { describeSamples } from "./verdict.js";
 
 const SERIES = ["accent", "series2", "series3", "series4"];
 const TOOLTIP_LENGTH = 60;
@@ -88,7 +87,7 @@ function errorChart(layers, tokens) {
   });
 }
 
-export function trialsCard({ trials, outputs, checked_on: checked }) {
+export function trialsCard({ trials, outputs }) {
   const dots = trials.map((trial) => ({
     ...trial,
     token: trial.chosen ? "accent" : "faint",
@@ -96,8 +95,8 @@ export function trialsCard({ trials, outputs, checked_on: checked }) {
   }));
   const quality = outputs.length > 1 ? "Mean SQNR" : "SQNR";
   const hint = [
-    `Each point is a file that the search made, and ran on part of the data. `,
-    `The figures at the top come from a last run on ${describeSamples(checked)}, so they can differ.`,
+    "Each point is a file that the search made, and ran on part of the data. ",
+    "The figures at the top come from a last run on the samples named there, so they can differ.",
   ];
   const label = (t) => [t.label, " ", t.chosen && badge("info", "Chosen")];
   const columns = [

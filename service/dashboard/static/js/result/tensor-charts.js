@@ -1,5 +1,5 @@
 // One tensor's histogram with its range drawn in, and its scales.
-import { axis, chart, colour, legend, tooltip, wholeNumber } from "../lib/charts.js";
+import { LOGARITHMIC, axis, chart, colour, legend, tooltip, wholeNumber } from "../lib/charts.js";
 import { h } from "../lib/dom.js";
 import { count, extent, range, real } from "../lib/format.js";
 
@@ -43,7 +43,7 @@ export function histogramFigure({ low, high, counts }, grid) {
     const ends = { min: min - margin, max: max + margin, offset: false, grid: { display: false } };
     // On a linear axis the rare outliers, which decide a range, would not show.
     const room = { min: 0.5, max: 2 * extent(counts)[1] };
-    const logarithmic = { type: "logarithmic", ...room, afterBuildTicks: keepPowersOfTen };
+    const logarithmic = { ...LOGARITHMIC, ...room };
     return {
       type: "bar",
       data: { datasets: [dataset] },
@@ -58,10 +58,6 @@ export function histogramFigure({ low, high, counts }, grid) {
   const entries = [["accent", "Values"], grid && ["band", held]];
   if (clipped.some((cut, index) => cut && counts[index])) entries.push(["series2", "Clipped"]);
   return h("figure", drawn, legend(entries.filter(Boolean)));
-}
-
-function keepPowersOfTen(scale) {
-  scale.ticks = scale.ticks.filter(({ value }) => Number.isInteger(Math.log10(value)));
 }
 
 export function scalesFigure(scales) {

@@ -23,8 +23,14 @@ export const SAMPLES = {
   synthetic: ["synthetic", "of synthetic input; add evaluation data for figures to rely on"],
 };
 
-export const describeSamples = (checked) =>
-  checked ? plural(checked.samples, `${SAMPLES[checked.source][0]} sample`) : "–";
+export function describeSamples(checked) {
+  if (!checked) return "–";
+  const { source, samples, calibration_samples: fitted } = checked;
+  const [word] = SAMPLES[source];
+  return fitted
+    ? `${count(samples)} ${word}, ${count(fitted)} fitted`
+    : plural(samples, `${word} sample`);
+}
 
 /** The verdicts of a job or a report, gravest first: a file that misses its goal may be degraded. */
 export function verdictsOf({ verdict, degraded, findings = [] }) {
