@@ -6,12 +6,13 @@ select every attention weight, and integer kernels have neither NaN nor infinity
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from quant.importers.onnx.builder import Builder
-from quant.ir.edit import expand, sole_consumers
+from quant.ir.edit import expand, prune, sole_consumers
 from quant.ir.graph import Op, Subgraph, Tensor
 from quant.ops.roles import filter_of, real_operands
 
@@ -48,9 +49,23 @@ def simplify_softmax_guards(subgraph: Subgraph) -> None:
         return [*g.ops[:-1], replace(g.ops[-1], outputs=op.outputs)] if g.ops else None
 
     expand(subgraph, rule)
-    readers = subgraph.consumers()
-    for mask in (m for m in masks if all(op.kind == "ADD" for op in readers[m.output])):
-        mask.inputs[1:] = [t.with_values(np.maximum(t.values, _LOWEST)) for t in mask.operands[1:]]
+    _add_finite_masks(subgraph, masks)
+
+
+def _add_finite_masks(subgraph: Subgraph, masks: Iterable[Op]) -> None:
+    """With these a row that is wholly masked is even, not NaN. Other readers keep their -inf."""
+    finite, readers = {}, subgraph.consumers()
+    for mask in masks:
+        sides = [t.with_values(np.maximum(t.values, _LOWEST)) for t in mask.operands[1:]]
+        sums = [op for op in readers[mask.output] if op.kind == "ADD"]
+        result = replace(mask.output, name=f"{mask.name}/finite")
+        finite[mask] = replace(
+            mask, inputs=[mask.input(0), *sides], outputs=[result], origin=mask.layer
+        )
+        for op in sums:
+            op.inputs = [result if tensor is mask.output else tensor for tensor in op.inputs]
+    subgraph.ops = [new for op in subgraph.ops for new in (op, finite.get(op)) if new]
+    prune(subgraph)
 
 
 def _guarded(op: Op, producers: dict[Tensor, Op]) -> Op | None:

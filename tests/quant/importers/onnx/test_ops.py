@@ -264,3 +264,12 @@ def test_the_guard_after_a_softmax_costs_nothing_or_little(tmp_path, mask):
     weights = net.Softmax(scores)
     model = checked(tmp_path, net, net.MatMul(net.Where(net.IsNaN(weights), 0.0, weights), x))
     assert ("NOT_EQUAL" in kinds(model)) == (mask == "input")
+
+
+def test_a_guard_holds_where_other_ops_read_its_mask(tmp_path):
+    net = Net()
+    x = net.input(1, 2, 5, 4)
+    seen = net.And(np.tri(5, dtype=bool), net.input(name="mask", values=np.arange(5) > 0))
+    mask = net.Where(seen, 0.0, -np.inf)
+    weights = net.Softmax(net.Add(net.MatMul(x, net.Transpose(x, perm=[0, 1, 3, 2])), mask))
+    checked(tmp_path, net, net.Add(net.Where(net.IsNaN(weights), 0.0, weights), net.Exp(mask)))
