@@ -171,7 +171,8 @@ class Chain:
 
     def finish(self, last: Tensor | None = None) -> list[Op]:
         """The ops, the last of which now writes the result. `last` may be in another shape."""
-        if last is not None and (not self.ops or last.shape != self.result.shape):
+        is_written_last = bool(self.ops) and self.ops[-1].outputs == [last]
+        if last is not None and not (is_written_last and last.shape == self.result.shape):
             self.moved("RESHAPE", last, [self.result.shape], self.result.shape)
         self.ops[-1].outputs = [self.result]
         return self.ops

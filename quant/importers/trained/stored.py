@@ -13,6 +13,7 @@ from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Array, Grid, TrainedGrid, TrainedWeights
 from quant.ir.options import FakeQuant, Weighted
 from quant.ir.weights import Weight
+from quant.ops.chain import identity
 from quant.ops.fake_quant import snap
 from quant.ops.roles import filter_of, has_role, weight_axis
 
@@ -119,9 +120,7 @@ def drop_float_conversions(subgraph: Subgraph) -> None:
         ):
             ops.append(op)
         elif op.output in ends and (op.input(0) in ends or op.input(0).is_constant):
-            sizes = op.output.open_shape or op.output.shape
-            shape = Tensor.constant(f"{op.name}/shape", sizes, "int32")
-            ops.append(Op("RESHAPE", [op.input(0), shape], op.outputs))
+            ops += identity(op.input(0), op.output)
         else:
             same[op.output] = op.input(0)
             if op.output in ends:

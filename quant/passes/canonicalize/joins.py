@@ -20,6 +20,7 @@ from quant.ops.roles import filter_of, has_role, has_trained_grids
 from quant.ops.slicing import subscript
 
 _ROUNDS = 4  # each takes one join out of a chain of them
+_MAX_DEPTH = 64  # of a chain of joins: far above a detector's, and far below Python's recursion
 
 
 def hoist_over_joins(subgraph: Subgraph) -> None:
@@ -28,6 +29,19 @@ def hoist_over_joins(subgraph: Subgraph) -> None:
         expand(subgraph, _Hoisting(subgraph).rule)
         if [op.signature for op in subgraph.ops] == before:
             return
+
+
+def shallow_producers(subgraph: Subgraph) -> dict[Tensor, Op]:
+    """With gaps that end a walk back through a long chain of joins, as unrolled loops leave."""
+    producers, depths = subgraph.producers(), dict[Tensor, int]()
+    for op in subgraph.ops:
+        if has_role(op, "join", "reshape", "transposition"):
+            depth = 1 + max(depths.get(tensor, 0) for tensor in op.operands)
+            if depth > _MAX_DEPTH:
+                del producers[op.output]
+            else:
+                depths[op.output] = depth
+    return producers
 
 
 def joined_axes(op: Op | None, axis: int) -> list[tuple[Tensor, int]]:
@@ -63,7 +77,7 @@ def seams(producers: Mapping[Tensor, Op], tensor: Tensor, axis: int) -> list[int
 
 class _Hoisting:
     def __init__(self, subgraph: Subgraph) -> None:
-        self.producers = subgraph.producers()
+        self.producers = shallow_producers(subgraph)
         self.head = set(subgraph.outputs)
         for op in reversed(subgraph.ops):
             if not self.head.isdisjoint(op.outputs) and not filter_of(op):

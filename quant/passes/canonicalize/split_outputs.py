@@ -12,7 +12,13 @@ from quant.ir.edit import clone
 from quant.ir.graph import Model, Op, Shape, Source, Tensor
 from quant.ir.grid import Array
 from quant.ops.chain import Chain
-from quant.passes.canonicalize.joins import hoist_over_joins, joined_axes, joins_along, seams
+from quant.passes.canonicalize.joins import (
+    hoist_over_joins,
+    joined_axes,
+    joins_along,
+    seams,
+    shallow_producers,
+)
 from quant.passes.verify import Verifier
 
 Cut = tuple[int, list[int]]  # an axis, and the places along it
@@ -47,7 +53,7 @@ def split_outputs(source: Source, model: Model) -> tuple[Source, Model]:
         (entry.key, place): cut
         for entry in model.entries()
         for place, output in enumerate(entry.subgraph.outputs)
-        if (cut := cut_of(entry.subgraph.producers(), output))
+        if (cut := cut_of(shallow_producers(entry.subgraph), output))
     }
     if not cuts:
         return source, model

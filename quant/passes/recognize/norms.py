@@ -19,16 +19,18 @@ from quant.ir.grid import Array
 from quant.ir.options import LayerNorm
 from quant.ops.chain import Chain
 from quant.ops.common import axes_of
-from quant.ops.roles import has_trained_grids, real_operands
+from quant.ops.roles import has_trained_grids, is_elementwise, live_operands, real_operands
 
 # Powers of x, m, the mean square v and r, each with a number or one per channel.
 Polynomial = dict[tuple[int, ...], Array]
 
 _ONE, _X, _M, _V = (0, 0, 0, 0), (1, 0, 0, 0), (0, 1, 0, 0), (0, 0, 1, 0)
 _R, _XR, _MR, _SQRT = (0, 0, 0, 1), (1, 0, 0, 1), (0, 1, 0, 1), (0, 0, 0, -1)
-_MM = (0, 2, 0, 0)
+_XX, _MM = (2, 0, 0, 0), (0, 2, 0, 0)
 _UNIT = np.ones(1)
 _ZERO: Polynomial = {_ONE: 0 * _UNIT}
+_CENTRED: Polynomial = {_X: _UNIT, _M: -_UNIT}
+_VARIANCE: Polynomial = {_V: _UNIT, _MM: -_UNIT}
 _STARTERS = ("MEAN", "SUM", "SQUARE", "MUL")
 _MIN_WIDTH = 4
 _MAX_OPS, _MAX_TERMS = 64, 7  # well above the longest spelling, which is Keras's
@@ -36,18 +38,31 @@ _MAX_OPS, _MAX_TERMS = 64, 7  # well above the longest spelling, which is Keras'
 
 @dataclass
 class _Norm:
-    """What was found after one tensor. `results` have a gain and an offset."""
+    """What was found after one tensor."""
 
     source: Tensor
     centred: bool = False
     epsilon: float | None = None
 
     def evaluate(self, op: Op, operands: list[Polynomial]) -> Polynomial | None:
-        terms = self._unclamped(op, operands[0], operands[-1])
+        terms = self._unclamped(op, operands[0], operands[-1]) if self._lines_up(op) else None
         harmless = op.activation == "NONE" or (
             op.activation == "RELU" and terms and _is_variance(terms)
         )
         return terms if harmless else None
+
+    def _lines_up(self, op: Op) -> bool:
+        """Whether broadcasting keeps a row's statistics with its row, and gains with channels."""
+        if not is_elementwise(op):
+            return True
+        whole, operands = self.source.shape, real_operands(op)
+        if self._is_per_row(op.output):
+            return all(t.size == (1 if t.is_constant else op.output.size) for t in operands)
+        shapes = ((1,) * (len(whole) - len(t.shape)) + t.shape for t in live_operands(op))
+        return all(shape in (whole, (*whole[:-1], 1)) for shape in shapes)
+
+    def _is_per_row(self, tensor: Tensor) -> bool:
+        return tensor.size * self.source.shape[-1] == self.source.size
 
     def _unclamped(self, op: Op, first: Polynomial, last: Polynomial) -> Polynomial | None:
         match op.kind:
@@ -65,16 +80,14 @@ class _Norm:
             case "MEAN" | "SUM" if self._reduces_channels(op):
                 count = self.source.shape[-1] if op.kind == "SUM" else 1
                 return self._mean(first, count)
-            case "RESHAPE" if op.output.size * self.source.shape[-1] == self.source.size:
+            case "RESHAPE" if self._is_per_row(op.output):
                 return first
             case "MAXIMUM" if (
                 last.keys() == {_ONE} and not last[_ONE].any() and _is_variance(first)
             ):
                 return first
             case "RSQRT" | "SQRT" if self.epsilon is None and _is_variance(first):
-                if _MM in first and self.centred:
-                    return None
-                self.centred |= _MM in first
+                self.centred = _MM in first
                 self.epsilon = float(first.get(_ONE, _UNIT * 0).max())
                 return {_R if op.kind == "RSQRT" else _SQRT: _UNIT}
         return None
@@ -87,18 +100,15 @@ class _Norm:
 
     def _mean(self, terms: Polynomial, count: int) -> Polynomial | None:
         share = next(iter(terms.values()), _UNIT)[:1]
-        centred: Polynomial = {_X: _UNIT, _M: -_UNIT}
-        if share.any() and _close(terms, _product(centred, {_ONE: share})):
-            return _ZERO  # as where a variance is taken of values that are already centred
-        forms: list[tuple[Polynomial, tuple[int, ...]]] = [
-            ({_X: _UNIT}, _M),
-            (_product(centred, centred), _V),
-            ({(2, 0, 0, 0): _UNIT}, _V),
+        means = [
+            (_CENTRED, _ZERO),  # as where a variance is taken of values that are already centred
+            ({_X: _UNIT}, {_M: _UNIT}),
+            (_product(_CENTRED, _CENTRED), _VARIANCE),
+            ({_XX: _UNIT}, {_V: _UNIT}),
         ]
-        for index, (form, symbol) in enumerate(forms):
+        for form, mean in means:
             if _close(terms, _product(form, {_ONE: share})):
-                self.centred |= index == 1
-                return {symbol: share * count}
+                return _product(mean, {_ONE: share * count})
         return None
 
     def result(self, terms: Polynomial) -> tuple[Array, Array] | None:
@@ -111,8 +121,10 @@ class _Norm:
 
 
 def _is_variance(terms: Polynomial) -> bool:
-    """Flax subtracts the squared mean from the mean square."""
-    return any(_close(terms, form, _ONE) for form in ({_V: _UNIT}, {_V: _UNIT, _MM: -_UNIT}))
+    """Or the mean square, and with any one epsilon."""
+    epsilon = terms.get(_ONE, 0 * _UNIT)
+    is_one_number = epsilon.max() == epsilon.min() >= 0
+    return is_one_number and any(_close(terms, form, _ONE) for form in (_VARIANCE, {_V: _UNIT}))
 
 
 def _sum(first: Polynomial, second: Polynomial, sign: int) -> Polynomial:
