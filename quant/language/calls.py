@@ -8,6 +8,7 @@ import numpy as np
 
 from quant.data.ports import Ports
 from quant.data.samples import Samples
+from quant.data.synthetic import synthetic_samples
 from quant.data.workload import Calls, Subset
 from quant.ir.graph import Model
 from quant.ir.grid import Array
@@ -19,14 +20,17 @@ _MOST_STEPS = 256
 
 
 def first_calls(model: Model, rows: Subset) -> Calls:
-    """Each signature on the start of each row, with an empty cache."""
+    """Each signature on the start of each row, with an empty cache. Any other gets noise."""
 
     def call(ports: Ports, index: int) -> list[Array]:
         return ports.feed(np.resize(rows[index][0], ports.length or 0))
 
     ends = ends_of(model)
     everyone = (*ends.prefills, ends.scoring)
-    return {p.entry.key: Subset(Samples(len(rows), partial(call, p))) for p in everyone}
+    known = {p.entry.key: Samples(len(rows), partial(call, p)) for p in everyone}
+    return {
+        e.key: Subset(known.get(e.key) or synthetic_samples(model, e, 1)) for e in model.entries()
+    }
 
 
 def driven_calls(language: LanguageModel, model: Model, rows: Subset) -> Calls:

@@ -14,7 +14,7 @@ from quant.api.recipe import Io, Recipe
 from quant.api.report import Finding
 from quant.backends.litert.runtime import Runner, scratch_file
 from quant.backends.registry import BACKENDS
-from quant.data.dataset import open_dataset
+from quant.data.dataset import Dataset, open_dataset, unnumbered
 from quant.data.samples import Samples
 from quant.data.tokens import has_tokens, open_tokenizer, token_rows
 from quant.data.workload import Subset, Workload, split
@@ -59,7 +59,7 @@ class WorkloadMaker:
         datasets = [
             open_dataset(Path(p), takes_text=True) if p else None for p in (data, eval_data)
         ]
-        if not all(has_tokens(dataset) for dataset in datasets if dataset):
+        if not all(self._takes(dataset) for dataset in datasets if dataset):
             return None
         length, longest = language.fixed_length, min(language.slots, MAX_ROW_LENGTH)
         tokenizer = self.bundle.tokenizer() if self.bundle else None
@@ -79,6 +79,14 @@ class WorkloadMaker:
         if found is None:
             return Workload({}, evaluation, evaluation, evaluation, set(), set(), [])
         return replace(found, evaluation=evaluation)
+
+    def _takes(self, dataset: Dataset) -> bool:
+        """A plain model that is given its own mask too is fed exactly that."""
+        scoring = self.language.ends.scoring
+        whole = (
+            1 < len(scoring.entry.input_names) <= len({unnumbered(p.name) for p in dataset.parts})
+        )
+        return has_tokens(dataset) and (bool(scoring.caches) or not whole)
 
     def _count(self, tokens: int) -> int:
         return -(-tokens // self.language.length)

@@ -10,6 +10,7 @@ from quant.ir.graph import Op
 from quant.ir.options import Arithmetic
 from quant.language.model import LanguageModel
 from quant.ops.roles import has_role, weights_of
+from testkit.builder import small_classifier
 from testkit.language_models import HEAD, Transformer, token_rows
 from tests.quant.language.jobs import BLOCKS, codes, divergence, job, logits
 
@@ -85,3 +86,12 @@ def test_state_that_is_no_cache_is_still_judged_and_the_report_says_why_it_is_no
     assert "kv_cache_k_0" in skipped.message
     kl = report.outputs[0].judgements[0].details["kl"]
     assert kl == pytest.approx(divergence(model, content), rel=0.7)
+
+
+def test_a_signature_that_is_not_driven_is_kept(tmp_path):
+    model, other = WEIGHTS.cached(), small_classifier()
+    model.signatures.append(replace(other.signatures[0], subgraph=len(model.subgraphs)))
+    model.subgraphs += other.subgraphs
+    report, content = job(tmp_path, model, token_rows(12))
+    assert report.verdict == "ok"
+    assert [e.key for e in read(content).entries()] == ["prefill_8", "decode", "serving_default"]
