@@ -18,9 +18,9 @@ from quant.evaluate.reference import Reference
 from quant.evaluate.survey import survey
 from quant.importers import load
 from quant.passes.canonicalize import canonicalize
-from quant.pipeline import HELD_SHARE
 from quant.search.attempts import Attempts
 from quant.search.quantizer import Quantizer
+from quant.search.setting import HELD_SHARE
 from quant.system.stages import Stages
 
 STEPS = ["rewrites and min/max", "+ ranges", "+ equalization", "+ refitting"]
