@@ -35,7 +35,8 @@ class OutputError:
     samples: Subset
     signal: Array
     noise: Array
-    figures: list[Figure]
+    figures: list[Figure] = field(default_factory=list)
+    on_noise: bool = False
     limit: float = MAX_LOSS
 
     @property
@@ -191,22 +192,23 @@ def output_errors(
     """A row of the table has each output's signal and noise, and then each metric's tally."""
     sums, tallies = np.split(table, [2 * len(tensors)], axis=1)
     tallies = tallies.reshape(len(table), len(task.metrics), len(Tally._fields))
+    signals, noises = sums.T[::2], sums.T[1::2]
     errors = [
-        OutputError(
-            entry.key, name, tensor, samples, sums[:, 2 * place], sums[:, 2 * place + 1], []
+        OutputError(entry.key, name, tensor, samples, signal, noise, on_noise=task.on_noise)
+        for name, tensor, signal, noise in zip(
+            entry.output_names, tensors, signals, noises, strict=True
         )
-        for place, (name, tensor) in enumerate(zip(entry.output_names, tensors, strict=True))
     ]
     fresh = ~np.isin(samples.indices, samples.fitted)
     for number, metric in enumerate(task.metrics):
-        figure = _borne_out(metric.result(tallies[:, number]))
-        figure = figure.times(_flattery(errors[metric.part.place].noise, figure, fresh))
+        figure = _checked_by_labels(metric.result(tallies[:, number]))
+        figure = figure.times(_overfit_factor(errors[metric.part.place].noise, figure, fresh))
         for place in metric.places:
             errors[place].figures.append(figure)
     return errors
 
 
-def _flattery(noise: Array, figure: Figure, fresh: Array) -> float:
+def _overfit_factor(noise: Array, figure: Figure, fresh: Array) -> float:
     """How much larger errors surely are on new samples than on these, of which some were fitted."""
     weights = np.asarray(Tally(*figure.tallies.T).weight)
     if fresh.all() or not weights[fresh].any() or not noise.any():
@@ -217,7 +219,7 @@ def _flattery(noise: Array, figure: Figure, fresh: Array) -> float:
     return max(float(surely * weights.sum() / noise.sum()), 1.0)
 
 
-def _borne_out(figure: Figure) -> Figure:
+def _checked_by_labels(figure: Figure) -> Figure:
     """Labels outrank the estimate where they show a larger loss beyond doubt."""
     if "accuracy" not in figure.details:
         return figure

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from quant.api.names import counted
 from quant.api.report import (
     CheckedOn,
     Comparison,
@@ -139,21 +140,25 @@ def _degraded(measurement: Measurement) -> Iterator[Finding]:
 def _caveats(measurement: Measurement, checked_on: CheckedOn) -> Iterator[Finding]:
     """What the samples could not show."""
     count = checked_on.samples + checked_on.calibration_samples
-    highest = max((figure.high for figure in measurement.figures), default=0.0)
-    if checked_on.source == "synthetic":
+    on_data = Measurement([output for output in measurement.outputs if not output.on_noise])
+    if on_noise := [output for output in measurement.outputs if output.on_noise]:
+        keys = list(dict.fromkeys(str(output.entry) for output in on_noise))
+        subject = f"for {listing(keys)}, it" if on_data.outputs else "the file"
         yield Finding(
             code="little_shown",
             severity="warning",
-            message="With no data the file was run only on noise. That shows that it runs, and "
+            message=f"With no data {subject} was run only on noise. That shows that it runs, and "
             "little of whether it keeps its task.",
             remedy="Give some real samples, as calibration or as evaluation data.",
         )
-    elif highest > max(_CLEAR_LOSS, measurement.outputs[0].limit) and not measurement.degraded:
+    highest = max((figure.high for figure in on_data.figures), default=0.0)
+    limit = max([_CLEAR_LOSS, *(output.limit for output in on_data.outputs)])
+    if highest > limit and not measurement.degraded:
         yield Finding(
             code="little_shown",
             severity="warning",
-            message=f"The file loses an estimated {100 * measurement.loss:.1f} points, but with "
-            f"{count} sample{'s' * (count > 1)} it could be {100 * highest:.1f}.",
+            message=f"The file loses an estimated {100 * on_data.loss:.1f} points, but with "
+            f"{counted(count, 'sample')} it could be {100 * highest:.1f}.",
             remedy="Give more samples, as evaluation data.",
         )
     for error in measurement.outputs:

@@ -11,7 +11,6 @@ from quant.search.climb import Climb
 from quant.search.fastest import left_in_float
 from quant.search.goals import Goals
 from quant.search.ladder import fastest_rung
-from quant.search.lean import LeanAttempts
 from quant.search.quantizer import can_improve
 from quant.search.widths import WidthClimb
 
@@ -19,8 +18,8 @@ from quant.search.widths import WidthClimb
 def search(
     attempts: Attempts, recipe: Recipe, may_widen: bool, goals: Goals | None
 ) -> tuple[Attempt, list[Finding]]:
-    quantizer, lean = attempts.quantizer, isinstance(attempts, LeanAttempts)
-    may_widen &= not lean  # its weights have 8 bits unless the recipe says otherwise
+    quantizer = attempts.quantizer
+    may_widen &= quantizer.measures_activations  # or else nothing tells which layers to widen
     if not (quantizer.fit and can_improve(quantizer.model, recipe)):
         # The effort, training or the scheme has settled every grid, so there is just the one file.
         with quantizer.stages("lower"):
@@ -33,7 +32,8 @@ def search(
         return only, findings + (goals.missed(only) if goals else [])
     with quantizer.stages("improve"):
         if goals:
-            return (WidthClimb if lean else Climb)(attempts, recipe).reach(goals)
+            climb = Climb if quantizer.measures_activations else WidthClimb
+            return climb(attempts, recipe).reach(goals)
         if may_widen:
             return Climb(attempts, recipe).widen()
         return attempts.best(recipe, recipe.scheme), []

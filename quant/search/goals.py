@@ -12,10 +12,11 @@ from quant.api.report import Finding
 from quant.evaluate.measure import MAX_LOSS, Measurement, decibels
 from quant.evaluate.metrics.values import VALUES_COST
 from quant.evaluate.own_metric import OwnMetric, float_score
+from quant.ir.graph import Model
 from quant.search.attempts import Attempt, Attempts
 
 _GOAL_SAMPLES = 512
-_FLATTERY_DB = 1.0  # most of those samples took part in the fit
+_OVERFIT_DB = 1.0  # most of those samples took part in the fit
 _ROUNDING = 0.002  # of a share, so that a goal of no change at all has a finite margin
 _SCORED_DB = 4.0  # a drop on a few samples says little of how far off a file is
 
@@ -23,10 +24,11 @@ _SCORED_DB = 4.0  # a drop on a few samples says little of how far off a file is
 class Goals:
     """`metric` is the caller's own score of a file. It is slow, so each file is scored once."""
 
-    def __init__(self, goal: Goal, attempts: Attempts, metric: OwnMetric | None):
+    def __init__(self, goal: Goal, attempts: Attempts, metric: OwnMetric | None, source: Model):
         self.goal = goal
         self.attempts = attempts
         self.metric = metric
+        self.source = source
         self.calls = attempts.workload.with_fit_samples(_GOAL_SAMPLES)
         self.source_score: float | None = None
 
@@ -69,7 +71,7 @@ class Goals:
         many = self.attempts.measure(attempt, self.calls) if cautious else None
         checked = self.attempts.check(attempt)
         if goal.min_sqnr_db is not None:
-            sqnr_db = min(checked.sqnr_db, many.assured_db - _FLATTERY_DB if many else np.inf)
+            sqnr_db = min(checked.sqnr_db, many.assured_db - _OVERFIT_DB if many else np.inf)
             yield sqnr_db - goal.min_sqnr_db, f"is sure only of {sqnr_db:.1f} dB"
         if goal.min_agreement is not None:
             if checked.agreement is None:
@@ -83,12 +85,13 @@ class Goals:
         if goal.max_accuracy_drop is not None:
             drop = self._drop(attempt, [checked, many or checked])
             spare = decibels(goal.max_accuracy_drop + _ROUNDING, max(drop, 0) + _ROUNDING)
-            yield float(np.clip(spare, -_SCORED_DB, _SCORED_DB)), f"has a drop of {drop:.4g}"
+            reason = f"has {'a' if self.metric else 'an estimated'} drop of {drop:.4g}"
+            yield float(np.clip(spare, -_SCORED_DB, _SCORED_DB)), reason
 
     def _drop(self, attempt: Attempt, measurements: list[Measurement]) -> float:
         if self.metric:
             if self.source_score is None:
-                self.source_score = float_score(self.metric, self.attempts.reference.model)
+                self.source_score = float_score(self.metric, self.source)
             if attempt.score is None:
                 attempt.score = self.metric(attempt.path)
             return self.source_score - attempt.score

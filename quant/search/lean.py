@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from quant.analysis.statistics import Statistics
 from quant.api.recipe import Recipe
 from quant.api.report import Finding
 from quant.ir.graph import Model
@@ -19,17 +18,15 @@ from quant.methods.method import Objection, skipped
 from quant.ops.roles import weights_of
 from quant.plan import Plan
 from quant.search.attempts import Attempt, Attempts
-from quant.search.quantizer import Candidate, Quantizer
+from quant.search.quantizer import Candidate, Quantizer, can_improve
 
 
 class LeanQuantizer(Quantizer):
     """`view` gives the form of a model that takes the samples. It has the same weights."""
 
+    measures_activations = False
     view: Callable[[Model], Model] = staticmethod(lambda model: model)
     obstacle: str | None = None  # why there is no such form
-
-    def _measured(self, model: Model) -> Statistics:
-        return Statistics()
 
     def viewed(self, candidate: Candidate) -> Candidate:
         """The view, with each weight planned as in the model."""
@@ -55,6 +52,8 @@ class LeanQuantizer(Quantizer):
         return replace(draft, model=model, plan=plan, refitted=True)
 
     def skipped_methods(self, candidate: Candidate) -> list[Finding]:
+        if not can_improve(candidate.model, candidate.recipe):
+            return []
         if self.obstacle:
             remedy = "Its weights were rounded to the nearest code. Prefer 8 bits."
             return [skipped("GPTQ", Objection(self.obstacle, remedy))]

@@ -91,6 +91,8 @@ def uses_data(model: Model, recipe: Recipe) -> bool:
 class Quantizer:
     """Serves the recipes that differ from this one only in their overrides."""
 
+    measures_activations = True
+
     def __init__(
         self,
         model: Model,
@@ -139,7 +141,7 @@ class Quantizer:
         return self.legalizer.legalized(precisions), precisions
 
     def _measured(self, model: Model) -> Statistics:
-        if not (self.fit and uses_data(model, self.recipe)):
+        if not (self.measures_activations and self.fit and uses_data(model, self.recipe)):
             return Statistics()
         with self.stages("calibrate") as progress:
             wanted = Wanted.by(self.recipe)
@@ -208,7 +210,7 @@ class Quantizer:
     def skipped_methods(self, candidate: Candidate) -> list[Finding]:
         """Why a method that the effort asks for did not run, on the model or on some layers."""
         recipe, model = candidate.recipe, candidate.model
-        if recipe.effort == "fast" or recipe.scheme == "float16" or _is_settled(model):
+        if not can_improve(model, recipe):
             return []
         if not self.fit:
             return [skipped("GPTQ", Objection("there is no data", "Give calibration data."))]

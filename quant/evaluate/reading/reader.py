@@ -73,7 +73,7 @@ def noise_task(entry: Entry, results: Sequence[Outputs], judge: Mapping[str, Kin
         metrics.append(
             Closeness(kind="values", part=seen.part, assumed=assumed, variances=size, price=price)
         )
-    return Task(metrics)
+    return Task(metrics, on_noise=True)
 
 
 class _Reader:

@@ -19,6 +19,7 @@ class Task:
     metrics: list[Metric]
     states: dict[int, int] = field(default_factory=dict)
     guides: list[Metric] = field(default_factory=list)
+    on_noise: bool = False  # the signature has no data
 
     def directions(self, outputs: Outputs, random: np.random.Generator) -> dict[int, Array]:
         """By output, a random vector whose product with a small error, squared, is its loss."""
