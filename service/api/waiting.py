@@ -77,8 +77,10 @@ class WaitingRoom:
                 left = deadline - time.monotonic()
                 if row.status not in ACTIVE or left <= 0 or self._is_closed:
                     return
+                # Python 3.11's wait_for loses a cancellation that comes with the waking.
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(waiter.woken.wait(), min(left, MAX_WAIT_SECONDS))
+                    async with asyncio.timeout(min(left, MAX_WAIT_SECONDS)):
+                        await waiter.woken.wait()
                 waiter.woken.clear()
                 if isinstance(row := waiter.news, FewbitsError):
                     raise row

@@ -1,5 +1,6 @@
 """Event streams and `?wait=` calls, over real connections. No worker runs."""
 
+import asyncio
 import contextlib
 import socket
 import threading
@@ -7,12 +8,14 @@ import threading
 import pytest
 from sqlalchemy import event
 
-from service import keys
-from service.api import http, server, waiting
+from service import jobs, keys
+from service.api import callers, http, server, waiting
 from service.api.server import Server, listen
+from service.settings import Settings
+from service.stack import Stack
 from testkit.caller import Caller, problem
 from testkit.servers import until
-from tests.stacks import new_key
+from tests.stacks import LocalCaller, new_key
 
 
 class Served(contextlib.ExitStack):
@@ -110,3 +113,23 @@ def test_a_client_that_falls_silent_is_let_go(served, stack, monkeypatch):
     served.server.config.timeout_keep_alive = 0.05
     with socket.create_connection(("127.0.0.1", served.port), 60) as silent:
         assert answer(silent) == ""
+
+
+def test_a_waiter_that_is_woken_as_its_client_leaves_still_ends(tmp_path, case, monkeypatch):
+    monkeypatch.setattr(waiting.WaitingRoom, "_read_for_all", lambda _: None)
+    stack = Stack(Settings(data_dir=tmp_path))
+    api, room = LocalCaller(stack), waiting.WaitingRoom(stack, 2)
+    job_id, caller = api.submit(api.upload_case(*case)), callers.Caller("default", None, None)
+
+    async def leave_on_waking():
+        rows = room.follow(caller, lambda session: jobs.find(session, "default", job_id))
+        await anext(rows)
+        task = asyncio.ensure_future(anext(rows))
+        for _ in range(3):
+            await asyncio.sleep(0)
+        room._everyone()[0].woken.set()
+        task.cancel()
+        await asyncio.wait([task])
+        return task.cancelled(), room._everyone()
+
+    assert asyncio.run(leave_on_waking()) == (True, [])
