@@ -14,7 +14,7 @@ from quant.backends.registry import BACKENDS
 from quant.evaluate.diagnosis.blame import NOTABLE_SHARE, SHARED, Blame, Side
 from quant.evaluate.diagnosis.sources import ErrorSource
 from quant.evaluate.measure import Measurement
-from quant.ir.graph import Op, Tensor
+from quant.ir.graph import Op
 from quant.ir.precision import FLOAT32, Precision
 from quant.plan.widening import wide_scheme
 
@@ -98,6 +98,12 @@ class Remedies:
 
     def for_all(self) -> Remedy:
         """Cures for the largest sources, until little of the error is left."""
+        split = _Cure()
+        for source in self.blame.sources:
+            split.add(self._split(source) or _Cure())
+        # It keeps every type, and the other estimates mean little while a part is erased.
+        if split.removed > self.blame.total / 2 and (remedy := self._remedy(split)):
+            return remedy
         whole, incurable = _Cure(), 0.0
         for source in self.blame.sources:
             if self.blame.total - whole.removed - incurable <= self._allowed:
@@ -118,7 +124,7 @@ class Remedies:
             setting = {"activations": {"num_bits": None}}
             removed = source.error * (1 - 4.0 ** (bits - 8))
             return _Cure(removed, settings={"give the activations 8 bits": setting})
-        return self._finer_activation(source)
+        return self._split(source) or self._finer_activation(source)
 
     def _finer_weights(self, source: ErrorSource) -> _Cure | None:
         precision = self.blame.plan.steps[source.op].precision
@@ -141,11 +147,6 @@ class Remedies:
         blame, tensor = self.blame, source.tensor
         profile, grid, ends = blame.profiles[tensor], source.grid, blame.ends_of(tensor)
         assert grid is not None
-        if any(map(self._splits, ends)) and (ratio := blame.sharing(tensor, grid)) >= SHARED:
-            left = profile.rounding_error(grid.step / ratio)
-            if left <= max(self._allowed, source.error / SHARED**4):
-                setting = {"give each part of the output its own scale": {"split_outputs": True}}
-                return _Cure(source.error - min(left, source.error), settings=setting)
         if ends and not self._sides_at_fault.issuperset(ends.values()):
             return None
         left = profile.rounding_error(grid.step / _INT16_STEPS)
@@ -162,11 +163,19 @@ class Remedies:
             cure.widened[op] = FLOAT32 if needs_float and wide.is_integer else wide
         return cure if cure.ends or cure.widened else None
 
-    def _splits(self, end: Tensor) -> bool:
-        return any(
-            finding.tensor == end.name and "split_outputs" in (finding.recipe_change or {})
+    def _split(self, source: ErrorSource) -> _Cure | None:
+        """For a part of an output that the planner found it could split."""
+        ends = {end.name for end in self.blame.ends_of(source.tensor)}
+        splits = any(
+            finding.tensor in ends and "split_outputs" in (finding.recipe_change or {})
             for finding in self.blame.plan.findings
         )
+        if not (splits and source.grid and source.kind == "rounding"):
+            return None
+        if (ratio := self.blame.sharing(source.tensor, source.grid)) < SHARED:
+            return None
+        setting = {"give each part of the output its own scale": {"split_outputs": True}}
+        return _Cure(source.error * (1 - ratio**-2), settings=setting)
 
     def _remedy(self, cure: _Cure) -> Remedy | None:
         """None where only layers would change, which a search has already tried."""
