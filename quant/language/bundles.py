@@ -9,12 +9,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from quant.api.errors import InputError
-from quant.api.recipe import Recipe
+from quant.api.recipe import RUNTIMES, Recipe
 from quant.api.report import Finding, Report, Size
 from quant.api.requests import Quantize
+from quant.evaluate.diagnosis.findings import by_severity
 from quant.importers.bundle import Bundle
 
 Job = Callable[[Quantize, Bundle | None], Report]
+_VERDICTS = ("ok", "degraded", "goal_missed")  # the later outranks
 
 
 def quantize_bundle(request: Quantize, job: Job) -> Report:
@@ -32,7 +34,7 @@ def quantize_bundle(request: Quantize, job: Job) -> Report:
                 own = replace(asked, model=str(source), output=str(results[place]), cache_dir=None)
                 return job(own, bundle if place == main else None)
 
-        findings, degraded = [], False
+        findings, beside = [], []
         side = replace(request, data=None, eval_data=None, recipe=_side_recipe(request.recipe))
         for place in others:
             try:
@@ -41,7 +43,7 @@ def quantize_bundle(request: Quantize, job: Job) -> Report:
                 del results[place]
                 findings.append(_copied(bundle.model_type(place), error))
             else:
-                degraded |= report.degraded
+                beside.append(report)
                 findings.append(_beside(bundle.model_type(place), report))
 
         goal = request.recipe.goal
@@ -53,23 +55,35 @@ def quantize_bundle(request: Quantize, job: Job) -> Report:
         report = run(main, replace(request, recipe=replace(request.recipe, goal=goal)))
         bundle.write(output := Path(request.output), results)
     report.size = Size(source_bytes=bundle.path.stat().st_size, bytes=output.stat().st_size)
-    report.findings += findings
-    if degraded:
-        report.degraded = True
-        report.verdict = "degraded" if report.verdict == "ok" else report.verdict
+    report.findings = by_severity(report.findings + findings)
+    _hold_to_all(report, [report, *beside])
     return report
+
+
+def _hold_to_all(report: Report, reports: list[Report]) -> None:
+    """A bundle is as good as its worst model, and needs the runtime that they all run on."""
+    report.degraded = any(each.degraded for each in reports)
+    report.verdict = max((each.verdict for each in reports), key=_VERDICTS.index)
+    needed = {each.min_runtime for each in reports}
+    report.min_runtime = next((name for name in reversed(RUNTIMES) if name in needed), None)
 
 
 def _side_recipe(recipe: Recipe) -> Recipe:
     """With no data, an embedder or an encoder keeps float activations."""
     scheme = "dynamic" if recipe.has_integer_ops else recipe.scheme
-    return Recipe(scheme=scheme, effort=recipe.effort, target=recipe.target, weights=recipe.weights)
+    return Recipe(
+        scheme=scheme,
+        effort=recipe.effort,
+        target=recipe.target,
+        runtime=recipe.runtime,
+        weights=recipe.weights,
+    )
 
 
 def _beside(name: str, report: Report) -> Finding:
     return Finding(
         code="bundled_model",
-        severity="error" if report.degraded else "warning",
+        severity="warning" if report.verdict == "ok" else "error",
         message=f"The bundle's {name} was quantized too, and run only on noise: "
         f"{report.sqnr_db:.1f} dB, {report.size.bytes:,} bytes.",
         remedy="Try the bundle in LiteRT-LM.",

@@ -30,8 +30,7 @@ def explained(
     others = [finding for finding in findings if finding not in first]
     failures = [finding for finding in others if finding.code == "degraded"]
     others = [finding for finding in others if finding.code != "degraded"]
-    findings = [*failures, *first, *causes, *others]
-    findings.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
+    findings = by_severity([*failures, *first, *causes, *others])
     if root := next(filter(_is_root, findings), None):
         remedy = Remedy(root.remedy, root.recipe_change)
     for place, finding in enumerate(f for f in findings if f.code == "degraded"):
@@ -39,6 +38,10 @@ def explained(
         finding.recipe_change = None if place else remedy.change
     labels, fields = short_names(names), msgspec.json.decode(msgspec.json.encode(asked))
     return [_shortened(_without_idle_change(finding, fields), labels) for finding in findings]
+
+
+def by_severity(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))
 
 
 def _is_root(finding: Finding) -> bool:

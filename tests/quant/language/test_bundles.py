@@ -1,10 +1,16 @@
+import shutil
+from types import SimpleNamespace
+
 import litert_lm_builder as makers
 import pytest
 
 from quant.api.errors import InputError
-from quant.api.requests import Compare, InspectModel
+from quant.api.recipe import Recipe
+from quant.api.report import Size
+from quant.api.requests import Compare, InspectModel, Quantize
 from quant.backends.litert.writer import serialize
 from quant.inspection import compare, inspect_model
+from quant.language.bundles import quantize_bundle
 from testkit.builder import small_classifier
 from testkit.language_models import Transformer
 from testkit.text import prose, tokenizer_json
@@ -77,3 +83,23 @@ def test_compare_drives_the_cache_of_a_bundle_from_any_tool(tmp_path, bundle):
     assert (compared.checked_on.source, compared.outputs[0].kind) == ("eval_data", "tokens")
     assert compared.outputs[0].judgements[0].details["kl"] > 0.01
     assert [timed.signature for timed in compared.latency.signatures] == ["decode", "prefill_8"]
+
+
+def test_the_runtime_and_the_verdict_are_those_of_every_model_in_a_bundle(tmp_path, bundle):
+    runtimes = []
+
+    def pretend(request, main):
+        shutil.copyfile(request.model, request.output)
+        runtimes.append(request.recipe.runtime)
+        verdict, needed = ("ok", "2.14") if main else ("goal_missed", "2.16")
+        size = Size(source_bytes=1, bytes=1)
+        return SimpleNamespace(
+            verdict=verdict, degraded=False, min_runtime=needed, sqnr_db=9, size=size, findings=[]
+        )
+
+    request = Quantize(
+        model=str(bundle), output=str(tmp_path / "result"), recipe=Recipe(runtime="2.16")
+    )
+    report = quantize_bundle(request, pretend)
+    assert runtimes == ["2.16", "2.16"]
+    assert (report.verdict, report.min_runtime) == ("goal_missed", "2.16")
