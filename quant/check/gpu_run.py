@@ -9,6 +9,7 @@ from quant.api.report import Finding, Refusal, TargetFit
 from quant.backends.litert.gpu_session import GpuRunner, GpuSession
 from quant.backends.litert.runtime import scratch_file
 from quant.data.workload import Calls
+from quant.evaluate.measure import MAX_LOSS
 from quant.evaluate.reference import Reference
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ops.roles import multiplications
@@ -83,7 +84,9 @@ def judge_outputs(
         return [_missed(f"The GPU delegate takes the file, but failed to run it: {error}.")]
     figures = {"sqnr_db": found.sqnr_db, "loss": 100 * found.loss, "samples": found.samples}
     fit.estimates = {name: round(figure, 2) for name, figure in figures.items()}
-    if not found.degraded or on_cpu.degraded:
+    # So few samples may be poor on the CPU too. That excuses the CPU's loss, and no more.
+    excused = on_cpu.degraded and found.loss <= on_cpu.loss + MAX_LOSS
+    if not found.degraded or excused:
         return []
     return [
         _missed(

@@ -1,10 +1,12 @@
 """The target litert-gpu, on the real delegate where Chromium's software Vulkan driver is there."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from quant.api.errors import InputError
+from quant.api.report import TargetFit
 from quant.check import gpu_run
 from testkit.builder import small_classifier
 from testkit.device_zoo import build, samples
@@ -42,3 +44,15 @@ def test_with_no_gpu_the_table_decides(tmp_path, monkeypatch):
         convert(tmp_path, small_classifier(), scheme="w8a16", target="litert-gpu")
     with pytest.raises(InputError, match="4 axes at most"):
         convert(tmp_path, build("ADD rank 5"), target="litert-gpu")
+
+
+@pytest.mark.parametrize(
+    ("on_cpu", "on_gpu", "missed"), [(0.001, 0.02, True), (0.02, 0.025, False), (0.02, 0.5, True)]
+)
+def test_a_loss_on_the_cpu_excuses_no_larger_one_on_the_delegate(on_cpu, on_gpu, missed):
+    def measure(path, model, calls, on=None):
+        loss = on_gpu if on else on_cpu
+        return SimpleNamespace(sqnr_db=10.0, loss=loss, degraded=loss > 0.015, sample_count=2)
+
+    fit, reference = TargetFit(target="litert-gpu", accepted=True), SimpleNamespace(measure=measure)
+    assert bool(gpu_run.judge_outputs(fit, None, small_classifier(), {}, reference)) == missed
