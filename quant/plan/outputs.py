@@ -35,7 +35,7 @@ def widen_mixed_outputs(
                 continue
             fits = _widened(ops, precisions, recipe, target)
             splits = not recipe.split_outputs and cut_of(producers, output) is not None
-            findings.append(_finding(name, output, max(widths) / min(widths), fits, splits))
+            findings.append(_finding(name, output, max(widths) / min(widths), fits, splits, recipe))
     return findings
 
 
@@ -84,7 +84,9 @@ def _assembly(
     return (list(ops), parts) if joins else ([], [])
 
 
-def _finding(name: str, output: Tensor, ratio: float, widened: bool, splits: bool) -> Finding:
+def _finding(
+    name: str, output: Tensor, ratio: float, widened: bool, splits: bool, recipe: Recipe
+) -> Finding:
     finding = Finding(
         code="shared_scale",
         severity="info",
@@ -96,6 +98,6 @@ def _finding(name: str, output: Tensor, ratio: float, widened: bool, splits: boo
         cure = "Give each part an output of its own." if splits else "Use an int16 output."
         finding.severity = "warning"
         finding.remedy = f"In 8 bits the small ones lose their resolution. {cure}"
-        wider = {"io": {"input": "int8", "output": "int16"}}
+        wider = {"io": {"input": recipe.ends.input, "output": "int16"}}
         finding.recipe_change = {"split_outputs": True} if splits else dict(wider)
     return finding

@@ -124,6 +124,12 @@ def test_scores_joined_to_boxes_keep_their_resolution(tmp_path):
     assert not result.float_ops
     narrow = convert(tmp_path, model, data, scheme="w8a8", io="int8")
     assert narrow.findings["shared_scale"].severity == "warning"
+    # Interleaved parts cannot be split, and the wider output must leave the input as it is.
+    flat = net.model(net.reshape(model.subgraphs[0].outputs[0], (1, 160)))
+    ends = {"input": "uint8", "output": "int8"}
+    findings = convert(tmp_path, flat, data, scheme="w8a8", io=ends).report.findings
+    joined = next(finding for finding in findings if "joins values" in finding.message)
+    assert joined.recipe_change == {"io": {"input": "uint8", "output": "int16"}}
 
 
 def test_auto_with_no_data_gives_up_dynamic_rather_than_ruin_a_model(tmp_path):
