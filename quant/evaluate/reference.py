@@ -24,7 +24,7 @@ from quant.backends.litert.runtime import (
 from quant.data.samples import Samples
 from quant.data.workload import Calls, Subset
 from quant.evaluate.measure import Measurement, output_errors
-from quant.evaluate.metrics.base import Outputs, energy
+from quant.evaluate.metrics.base import Outputs, as_real, energy
 from quant.evaluate.reading.task import Task
 from quant.ir.graph import Entry, Model, Original
 from quant.ir.grid import Array
@@ -130,9 +130,8 @@ class Reference(ExitStack):
             if states or (outputs := self.kept.get(key)) is None:
                 outputs = self.original(inputs) if self.original else run_source(runner, inputs)
                 carried.update({target: outputs[place] for place, target in states.items()})
-                if self.kept_bytes < _MAX_KEPT_BYTES and not (runner.streaming or states):
-                    self.kept_bytes += sum(values.nbytes for values in outputs) + _KEPT_OVERHEAD
-                    self.kept[key] = outputs
+                if not (runner.streaming or states):
+                    self._keep(key, outputs)
             return inputs, outputs
 
         yield from runner.map(run, range(len(samples)), 1 if states else self.threads)
@@ -142,6 +141,11 @@ class Reference(ExitStack):
         if runner.fastest:
             self.fastest[entry.key] = min(self.fastest.get(entry.key, np.inf), runner.fastest)
         runner.idle.clear()  # the packed weights are worth more as free memory
+
+    def _keep(self, key: SampleKey, outputs: list[Array]) -> None:
+        if self.kept_bytes < _MAX_KEPT_BYTES:
+            self.kept_bytes += sum(values.nbytes for values in outputs) + _KEPT_OVERHEAD
+            self.kept[key] = outputs
 
     def _by_regions(self, entry: Entry, samples: Subset) -> Iterator[Pair]:
         """XNNPACK's copy of the weights is then only ever of one block."""
@@ -156,9 +160,7 @@ class Reference(ExitStack):
             for key in keys:
                 if (outputs := self.kept.get(key)) is None:
                     outputs = next(results)
-                    if self.kept_bytes < _MAX_KEPT_BYTES:
-                        self.kept_bytes += sum(x.nbytes for x in outputs) + _KEPT_OVERHEAD
-                        self.kept[key] = outputs
+                    self._keep(key, outputs)
                 yield samples.samples[key[2]], outputs
             deque(results, 0)
         except RunError as error:
@@ -239,6 +241,7 @@ def _row(
 
 def comparable(expected: Array, found: Array) -> tuple[Array, Array]:
     """In one shape where the sizes agree, and finite. Where the source is not, nothing counts."""
+    expected, found = as_real(expected), as_real(found)
     if found.size == expected.size:
         found = found.reshape(expected.shape)
     if expected.dtype.kind != "f":
@@ -280,6 +283,5 @@ def _pairing(ours: Entry, theirs: Entry) -> tuple[list[int], list[int]]:
         by_name = sorted(wanted) == sorted(offered) and len(set(wanted)) == len(wanted)
         return [offered.index(name) for name in wanted] if by_name else list(range(len(wanted)))
 
-    return order(theirs.input_names, ours.input_names), order(
-        ours.output_names, theirs.output_names
-    )
+    feed = order(theirs.input_names, ours.input_names)
+    return feed, order(ours.output_names, theirs.output_names)

@@ -191,6 +191,13 @@ def standard_error(values: Array) -> float:
     return float(means.std(ddof=1) / runs**0.5 * (1 + 1.2 / (runs - 1)))
 
 
+def as_real(values: Array) -> Array:
+    """A complex number is judged as its two parts, side by side."""
+    if values.dtype.kind != "c":
+        return values
+    return np.ascontiguousarray(values).view(values.real.dtype)
+
+
 def energy(values: Array) -> float:
     flat = values.astype(np.float64).reshape(-1)
     return float(flat @ flat)

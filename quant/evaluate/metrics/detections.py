@@ -143,7 +143,9 @@ class Detections(Metric):
         return found.only(kept)
 
     def compare(self, expected: Outputs, found: Outputs, label: Array | None = None) -> Tally:
-        ours, theirs = self.decode(expected), self.decode(found)
+        return self._matched(self.decode(expected), self.decode(found))
+
+    def _matched(self, ours: Found, theirs: Found) -> Tally:
         lost, invented = self._sought(ours, theirs), self._sought(theirs, ours)
         # A pair is met from both sides, and a lone detection, which counts double, from one.
         error = (lost.error + invented.error) / 2
@@ -154,19 +156,14 @@ class Detections(Metric):
         """Rows in another order are no error. What has no boxes gets the matching's own figures."""
         if not isinstance(self.decode, Listed):
             return {}
-        tally, ours, theirs = (
-            self.compare(expected, found),
-            self.decode(expected),
-            self.decode(found),
-        )
+        ours, theirs = self.decode(expected), self.decode(found)
+        tally = self._matched(ours, theirs)
         sums = dict.fromkeys(self.places, (tally.weight, tally.error / LONE_SCORE_COST))
         overlaps = self._overlaps(ours, theirs) * (ours.classes[:, None] == theirs.classes)
         if (matched := overlaps.max(axis=1, initial=0) >= MIN_OVERLAP).any() and self.decode.others:
             boxes, others = ours.boxes[matched], theirs.boxes[overlaps[matched].argmax(axis=1)]
-            sums[self.decode.place_of(self.decode.others[0])] = (
-                energy(boxes),
-                energy(boxes - others),
-            )
+            place = self.decode.place_of(self.decode.others[0])
+            sums[place] = energy(boxes), energy(boxes - others)
         return sums
 
     def _sought(self, side: Found, other: Found) -> Tally:

@@ -41,7 +41,7 @@ class Evidence:
     @cached_property
     def table(self) -> Array:
         """Rows of all samples: all, or a seeded choice."""
-        width = self.samples[0].shape[1]
+        width = self.width
         rows = np.concatenate([sample for sample in self.samples if sample.shape[1] == width])
         most = max(_MOST_VALUES // width, 64)
         if len(rows) > most:
@@ -50,7 +50,7 @@ class Evidence:
 
     @property
     def width(self) -> int:
-        return int(self.table.shape[1])
+        return int(self.samples[0].shape[1])
 
     @property
     def rows(self) -> float:
@@ -125,11 +125,8 @@ class Evidence:
         """
         if self.width < 2 or len(self.table) < 8 or (self.winners > 0.002).sum() < 2:
             return False
-        if (
-            not _TRAINED_TEMPERATURES[0]
-            < temperature_of(self.table, False)
-            < _TRAINED_TEMPERATURES[1]
-        ):
+        coldest, hottest = _TRAINED_TEMPERATURES
+        if not coldest < temperature_of(self.table, probabilities=False) < hottest:
             return False
         changes = self.table - self.table.mean(axis=0)
         if self.width < 6:

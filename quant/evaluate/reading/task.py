@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from quant.evaluate.metrics.base import Metric, Outputs
+from quant.evaluate.metrics.base import Metric, Outputs, as_real
 from quant.evaluate.metrics.scores import Scores
 from quant.evaluate.metrics.values import Values
 from quant.ir.grid import Array
@@ -24,6 +24,7 @@ class Task:
     def directions(self, outputs: Outputs, random: np.random.Generator) -> dict[int, Array]:
         """By output, a random vector whose product with a small error, squared, is its loss."""
         found: dict[int, Array] = {}
+        outputs = list(map(as_real, outputs))
         for metric in (*self.metrics, *self.guides):
             for part, values in metric.directions(outputs, random):
                 whole = found.setdefault(part.place, np.zeros_like(outputs[part.place], order="C"))

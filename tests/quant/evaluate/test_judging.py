@@ -229,6 +229,10 @@ def odd_outputs(net, x):
     yield "the input, and one output twice", [x, y, y]
     yield "zeros", [net.binary("MUL", y, net.constant(0.0))]
     yield "minus infinity", [net.op("LOG", [net.op("RELU", [y])])]
+    yield (
+        "a spectrum",
+        [net.op("RFFT2D", [net.reshape(y, (1, 1, 6)), [1, 4]], (1, 1, 3), dtype="complex64")],
+    )
     yield "nothing", [y, net.op("SLICE", [y, [0, 0], [1, 0]])]
     yield (
         "a stack",
@@ -237,7 +241,7 @@ def odd_outputs(net, x):
 
 
 @pytest.mark.parametrize("samples", [0, 1, 12])
-@pytest.mark.parametrize("case", range(8))
+@pytest.mark.parametrize("case", range(9))
 def test_any_output_can_be_judged(case, samples, tmp_path):
     net = Builder()
     name, outputs = list(odd_outputs(net, net.input([1, 8])))[case]
@@ -259,3 +263,11 @@ def test_noise_is_read_more_mildly_behind_trained_grids(trained, degraded):
     results = [[values] for values in normal(1, 50)]
     task = noise_task(net.model(y).entries()[0], results, {})
     assert (loss(task, results, lambda y: [y * 0.6]) > MAX_LOSS) == degraded
+
+
+def test_names_are_judged_as_answers():
+    net = Builder()
+    entry = net.model(net.input([1], dtype="string")).entries()[0]
+    cat, dog = [np.array([b"cat"])], [np.array([b"dog"])]
+    [metric] = read_task(entry, [cat, dog], None, {}, {}).metrics
+    assert (metric.compare(cat, cat).agreed, metric.compare(cat, dog).agreed) == (1, 0)
