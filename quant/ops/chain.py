@@ -72,7 +72,7 @@ class Chain:
         activation: Activation = "NONE",
     ) -> Tensor:
         """x times the transposed weights, along its last axis."""
-        options = FullyConnected(keep_num_dims=len(x.shape) > 2, activation=activation)
+        options = FullyConnected(keep_num_dims=len(x.shape) != 2, activation=activation)
         shape = (*x.shape[:-1], weights.shape[0])
         return self.add(role, "FULLY_CONNECTED", [x, weights, bias], shape, options)
 

@@ -90,6 +90,10 @@ def is_grouped(op: Op) -> bool:
     return op.input(0).shape[3:] != op.input(1).shape[3:]
 
 
+def is_pointwise(op: Op) -> bool:
+    return op.input(1).shape[1:3] == op.options_as(Windowed).strides == (1, 1)
+
+
 def _features(op: Op) -> list[tuple[int, bool]]:
     weights = op.input(1)
     return [

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from quant.ir.graph import Op, Shape
 from quant.ir.grid import Array
-from quant.ir.options import BatchMatMul, FullyConnected
+from quant.ir.options import BatchMatMul, FullyConnected, Weighted
 from quant.ops.chain import Chain
 from quant.ops.common import in_integers, is_static_float
 from quant.ops.convolution import convolved
@@ -81,6 +83,18 @@ def as_pointwise_convolution(op: Op) -> list[Op] | None:
     weights = weights.derived("pointwise", lambda values: values.reshape(units, 1, 1, width))
     source, bias = chain.shaped(op.input(0), 1, 1, rows, width), op.optional_input(2)
     return chain.finish(convolved(chain, op, source, weights, bias, (1, 1, rows, units)))
+
+
+def as_dense_layer(pointwise: Op) -> Op:
+    """A CONV_2D of one tap, one group and stride 1, whether its weights are floats or codes."""
+    weights = pointwise.input(1).derived("dense", lambda values: values.reshape(len(values), -1))
+    options = FullyConnected(
+        activation=pointwise.activation,
+        keep_num_dims=True,
+        asymmetric_inputs=pointwise.options_as(Weighted).asymmetric_inputs,
+    )
+    inputs = [pointwise.input(0), weights, *pointwise.inputs[2:]]
+    return replace(pointwise, kind="FULLY_CONNECTED", inputs=inputs, options=options, version=1)
 
 
 DEFINITIONS = {

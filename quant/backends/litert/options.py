@@ -11,67 +11,28 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as generated
 
-from quant.backends.litert.schema import TYPE_CODES, numbers_of
+from quant.backends.litert.schema import OP_CODES, TYPE_CODES, numbers_of
 from quant.ir import options as typed
 from quant.ir.graph import Op
 from quant.ir.options import Options
 from quant.ops.registry import OPS
 
-# The ops of each table that the engine reads.
-_TABLES: dict[str, str] = {
-    "Add": "ADD",
-    "ArgMax": "ARG_MAX",
-    "ArgMin": "ARG_MIN",
-    "BatchMatMul": "BATCH_MATMUL",
-    "BidirectionalSequenceLSTM": "BIDIRECTIONAL_SEQUENCE_LSTM",
-    "BidirectionalSequenceRNN": "BIDIRECTIONAL_SEQUENCE_RNN",
-    "CallOnce": "CALL_ONCE",
-    "Concatenation": "CONCATENATION",
-    "Conv2D": "CONV_2D",
-    "Conv3D": "CONV_3D CONV_3D_TRANSPOSE",
-    "Cumsum": "CUMSUM",
-    "DepthToSpace": "DEPTH_TO_SPACE",
-    "DepthwiseConv2D": "DEPTHWISE_CONV_2D",
-    "Div": "DIV",
-    "FakeQuant": "FAKE_QUANT",
-    "FullyConnected": "FULLY_CONNECTED",
-    "Gather": "GATHER",
-    "Gelu": "GELU",
-    "If": "IF",
-    "L2Norm": "L2_NORMALIZATION",
-    "LSTM": "LSTM",
-    "LeakyRelu": "LEAKY_RELU",
-    "LocalResponseNormalization": "LOCAL_RESPONSE_NORMALIZATION",
-    "MirrorPad": "MIRROR_PAD",
-    "Mul": "MUL",
-    "OneHot": "ONE_HOT",
-    "Pack": "PACK",
-    "Pool2D": "AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D",
-    "RNN": "RNN",
-    "Reducer": "MEAN SUM REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD",
-    "ResizeBilinear": "RESIZE_BILINEAR",
-    "ResizeNearestNeighbor": "RESIZE_NEAREST_NEIGHBOR",
-    "SVDF": "SVDF",
-    "SequenceRNN": "UNIDIRECTIONAL_SEQUENCE_RNN",
-    "Shape": "SHAPE",
-    "Softmax": "SOFTMAX",
-    "SpaceToDepth": "SPACE_TO_DEPTH",
-    "Split": "SPLIT",
-    "SplitV": "SPLIT_V",
-    "Squeeze": "SQUEEZE",
-    "StableHLOComposite": "STABLEHLO_COMPOSITE",
-    "StridedSlice": "STRIDED_SLICE",
-    "Sub": "SUB",
-    "TransposeConv": "TRANSPOSE_CONV",
-    "UnidirectionalSequenceLSTM": "UNIDIRECTIONAL_SEQUENCE_LSTM",
-    "Unpack": "UNPACK",
-    "VarHandle": "VAR_HANDLE",
-    "While": "WHILE",
-}
+_TABLES = {name.lower(): table for name, table in vars(generated).items()}
+# A table is named after its op or, if several ops share it, as their typed options are. Not these.
+_ODD_NAMES = {"L2_NORMALIZATION": "L2Norm", "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNN"}
+
+
+def _table_of(kind: str, options: type[Options] | None) -> Any:
+    own = _ODD_NAMES.get(kind, kind).replace("_", "")
+    names = (own, options.__name__) if options else (own,)
+    return next(filter(None, (_TABLES.get(f"{name}OptionsT".lower()) for name in names)))
+
+
+# The table and the typed options of each op whose options or callees the engine reads.
 _BY_KIND = {
-    kind: (getattr(generated, f"{table}OptionsT"), OPS[kind].options)
-    for table, kinds in _TABLES.items()
-    for kind in kinds.split()
+    kind: (_table_of(kind, row.options), row.options)
+    for kind, row in OPS.items()
+    if kind in OP_CODES and (row.options or {"loop", "branch", "initializer"} & {*row.roles})
 }
 # Our names for fields, where they are not the schema's in snake case.
 _RENAMED = {

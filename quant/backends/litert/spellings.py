@@ -11,9 +11,10 @@ import numpy as np
 
 from quant.ir.graph import Op, Tensor
 from quant.ir.grid import Array, Grid
-from quant.ir.options import Arithmetic, Conv2D, DepthwiseConv2D, FullyConnected, LeakyRelu, Options
+from quant.ir.options import Arithmetic, DepthwiseConv2D, LeakyRelu, Options
 from quant.ops.chain import Chain
-from quant.ops.convolution import is_grouped
+from quant.ops.convolution import is_grouped, is_pointwise
+from quant.ops.matmul import as_dense_layer
 
 # With steps in this range of ratios, XNNPACK takes every op of the spellings (xnnpack_delegate.cc).
 _RATIOS = 1 / 64, 64.0
@@ -48,17 +49,11 @@ def _grid(tensor: Tensor) -> Grid:
 
 def _as_dense(op: Op) -> list[Op]:
     """XNNPACK takes 4-bit weights only in dense layers, and a 1x1 convolution is one."""
-    weights, options = op.input(1), op.options_as(Conv2D)
-    channels, rows, columns, depth = weights.shape
-    pointwise = (rows, columns, *options.strides) == (1, 1, 1, 1) and not is_grouped(op)
-    if weights.dtype != "int4" or op.output.dtype == "int16" or depth % 2 or not pointwise:
-        return [op]
-    matrix = weights.derived("dense", lambda codes: codes.reshape(channels, depth))
-    dense = FullyConnected(
-        activation=op.activation, keep_num_dims=True, asymmetric_inputs=options.asymmetric_inputs
-    )
-    inputs = [op.input(0), matrix, *op.inputs[2:]]
-    return [replace(op, kind="FULLY_CONNECTED", inputs=inputs, options=dense, version=1)]
+    weights = op.input(1)
+    is_packed = weights.dtype == "int4" and weights.shape[3] % 2 == 0
+    if is_packed and op.output.dtype != "int16" and is_pointwise(op) and not is_grouped(op):
+        return [as_dense_layer(op)]
+    return [op]
 
 
 class _Spelling:

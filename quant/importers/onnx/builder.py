@@ -13,6 +13,7 @@ from quant.ir.graph import Op, Subgraph, Tensor
 from quant.ir.grid import Array
 from quant.ir.options import Split
 from quant.ir.weights import Weight
+from quant.ops.chain import Chain
 from quant.ops.registry import OPS
 
 Operand = Tensor | Array | float
@@ -276,8 +277,9 @@ class Builder:
 
     def dense(self, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
         """`weights` has a row for each result."""
-        shape, keep = (*x.shape[:-1], weights.shape[0]), len(x.shape) != 2
-        return self.op("FULLY_CONNECTED", [x, weights, bias], shape, keep_num_dims=keep)
+        chain = Chain(self.tensor("fully_connected", (*x.shape[:-1], weights.shape[0]), x.dtype))
+        chain.dense("product", x, weights, bias)
+        return self.append(*chain.finish())[0]
 
 
 def _derived(source: Tensor, values: Array) -> Tensor:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from quant.ir.graph import Op, Tensor
-from quant.ir.options import Concatenation, Conv2D, Gather, StridedSlice
-from quant.ops.roles import is_elementwise
+from quant.ir.options import Concatenation, Gather, StridedSlice
+from quant.ops.convolution import is_pointwise
+from quant.ops.roles import filter_layout, is_elementwise
 from quant.passes.layout.orders import Order, permuted
 
 _REDUCING = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ALL", "REDUCE_ANY")
@@ -42,10 +43,6 @@ class Rule:
         return sorted(set((op.input(1).values.ravel() % self.rank(op)).tolist()))
 
 
-def _is_pointwise(op: Op) -> bool:
-    return op.input(1).shape[1:3] == (1, 1) and op.options_as(Conv2D).strides == (1, 1)
-
-
 def _only_slices(op: Op) -> bool:
     options = op.options_as(StridedSlice)
     return not (options.ellipsis_mask or options.new_axis_mask or options.shrink_axis_mask)
@@ -62,16 +59,18 @@ _RULES = {
     **dict.fromkeys(("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION"), Rule(last_stays=True)),
     **dict.fromkeys(("CUMSUM", "REVERSE_V2"), Rule(axes=(1,))),
     "CONCATENATION": _ON_ALL,
-    "CONV_2D": Rule(last_stays=True, applies=_is_pointwise),
     "FAKE_QUANT": Rule(applies=lambda op: bool(op.trained_grid and op.trained_grid.axis is None)),
-    "FULLY_CONNECTED": Rule(
-        last_stays=True, applies=lambda op: op.input(0).shape[:-1] == op.output.shape[:-1]
-    ),
     "GATHER": Rule(applies=_picks_from_one_axis),
     "SLICE": Rule(rows=(1, 2)),
     "SPLIT": Rule(data=1, axes=(0,)),
     "SPLIT_V": Rule(axes=(2,)),
     "STRIDED_SLICE": Rule(rows=(1, 2, 3), applies=_only_slices),
+}
+_BY_LAYOUT: dict[str | None, Rule] = {
+    "convolution": Rule(last_stays=True, applies=is_pointwise),
+    "dense": Rule(
+        last_stays=True, applies=lambda op: op.input(0).shape[:-1] == op.output.shape[:-1]
+    ),
 }
 
 
@@ -84,7 +83,7 @@ def is_plain(op: Op) -> bool:
 
 
 def rule_of(op: Op) -> Rule | None:
-    rule = _RULES.get(op.kind, _ON_ALL if is_elementwise(op) else None)
+    rule = _ON_ALL if is_elementwise(op) else _RULES.get(op.kind, _BY_LAYOUT.get(filter_layout(op)))
     if rule is None or not is_plain(op) or not rule.applies(op):
         return None
     rank = rule.rank(op)
