@@ -37,9 +37,7 @@ class Builder:
             shapes = result_shapes(Op(kind, inputs, [inputs[0]], opts))
             shape = shapes[0] if shapes else inputs[0].open_shape or inputs[0].shape
         output = tensor_of(name or f"{kind.lower()}{len(self.ops)}", shape, dtype)
-        self.ops.append(
-            Op(kind, inputs, [output], opts, version=2 if kind == "BROADCAST_TO" else 1)
-        )
+        self.ops.append(Op(kind, inputs, [output], opts))
         return output
 
     def conv(self, x, channels, size=3, stride=1, activation="NONE", weights=None, name=None):

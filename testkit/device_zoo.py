@@ -48,7 +48,6 @@ def build(*names):
     for name in names:
         outputs += np.ravel(CASES[name](net)).tolist()
         net.ops[-1].output.name = name
-        net.ops[-1].version = 2 if net.ops[-1].kind == "BROADCAST_TO" else 1
     return net.model(*outputs)
 
 

@@ -148,3 +148,7 @@ class TrainedWeights:
     scale: Array
     axis: int
     block: int = 0
+
+    def varies_only_along(self, axis: int) -> bool:
+        """If so, the other axes may be merged or reordered and the grid still holds."""
+        return self.scale.size == 1 or (self.axis == axis and not self.block)

@@ -127,7 +127,7 @@ def _as_dense_on_patches(op: Op) -> list[Op] | None:
         or not _CONVOLUTION.is_constant_in(op)
     ):
         return None
-    if weights.trained and weights.trained.scale.size > 1 and weights.trained.axis != 0:
+    if weights.trained and not weights.trained.varies_only_along(0):
         return None
     chain = Chain(op.output)
     strips = chain.shaped(op.input(0), batch * down, rows, across, columns * depth)

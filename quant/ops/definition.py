@@ -172,6 +172,7 @@ class OpDef:
     gradient: Gradient | Literal["by position"] | None
     options: type[Options] | None = None
     roles: tuple[Role, ...] = ()
+    first_version: int = 1  # the lowest that LiteRT's resolver has (register.cc)
     integer: IntegerKernel | None = None
     filter: Filter | None = None
     table: int | None = None  # the operand that it looks rows up in

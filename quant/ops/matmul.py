@@ -76,7 +76,7 @@ def _as_live_product(op: Op) -> list[Op] | None:
 def as_pointwise_convolution(op: Op) -> list[Op] | None:
     """For a device whose convolution takes weights that its dense kernel does not."""
     chain, weights, (units, width) = Chain(op.output), op.input(1), op.input(1).shape
-    across = weights.trained and weights.trained.scale.size > 1 and weights.trained.axis != 0
+    across = weights.trained and not weights.trained.varies_only_along(0)
     if across or not _DENSE.is_constant_in(op):
         return None
     rows = op.input(0).size // width

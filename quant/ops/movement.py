@@ -131,7 +131,6 @@ def _as_broadcasts(op: Op) -> list[Op]:
             shape = tensor.size // prod(old[axis:]), size // old[axis], prod(old[axis:])
             rows = chain.shaped(tensor, shape[0], 1, shape[2])
             tensor = chain.moved("BROADCAST_TO", rows, [shape], shape)
-            chain.ops[-1].version = 2  # LiteRT has no first version of it
     return chain.finish(tensor)
 
 
@@ -237,6 +236,7 @@ DEFINITIONS = {
         shape=lambda op: [tuple(numbers(op, 1))],
         domain=_sizes,
         carries="all",
+        first_version=2,
         fallbacks=(_as_tiling,),
     ),
     "FILL": _repeating(shape=lambda op: [tuple(numbers(op, 0))]),

@@ -76,9 +76,7 @@ def _spread(chain: Chain, tensor: Tensor, shape: Shape) -> Tensor:
         return tensor
     if tensor.is_constant:
         return tensor.derived(("spread", shape), lambda a: np.broadcast_to(a, shape).copy())
-    spread = chain.moved("BROADCAST_TO", tensor, [shape], shape)
-    chain.ops[-1].version = 2  # no runtime has version 1
-    return spread
+    return chain.moved("BROADCAST_TO", tensor, [shape], shape)
 
 
 def as_one_batch(op: Op) -> list[Op]:

@@ -18,6 +18,7 @@ from quant.ir.dtypes import OPAQUE_TYPES, PACKED_BITS, numpy_type
 from quant.ir.graph import Model, Op, Signature, Subgraph, Tensor
 from quant.ir.grid import Array, Grid
 from quant.ir.weights import Weight
+from quant.ops.registry import definition
 from quant.system.pages import release_pages
 
 ALIGNMENT = 16
@@ -192,7 +193,7 @@ class _Writer:
             code = generated.OperatorCodeT(min(number, 127), op.custom_code, 1, number)
             self.codes[key] = len(self.codes), code
         index, code = self.codes[key]
-        code.version = max(code.version, op.version)
+        code.version = max(code.version, op.version, definition(op).first_version)
         inputs, outputs, intermediates = (
             tuple([indices[tensor] for tensor in tensors])
             for tensors in (op.inputs, op.outputs, op.intermediates)

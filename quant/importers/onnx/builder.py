@@ -69,10 +69,9 @@ class Builder:
             narrow = self.op(kind, operands, shape, "" if kind[:4] != "ARG_" else dtype, **fields)
             return self.cast(narrow, dtype or given)
         result = self.tensor(kind.lower(), shape, dtype or given)
-        version = 2 if kind == "BROADCAST_TO" else 1  # LiteRT has no first version of it
         named = OPS[kind].options if kind in OPS else None
         options = named(**fields) if named else None
-        self.append(Op(kind, operands, [result], options, version=version))
+        self.append(Op(kind, operands, [result], options))
         return result
 
     def origin(self, tensor: Tensor, *kinds: str) -> Tensor:

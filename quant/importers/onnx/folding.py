@@ -143,7 +143,7 @@ class _Layer:
 
     def _trained(self, gain: Array) -> TrainedWeights | None:
         trained = self.weights.trained
-        if not trained or (trained.scale.size > 1 and trained.axis != self.filter.axis):
+        if not trained or not trained.varies_only_along(self.filter.axis):
             return None
         scale = np.broadcast_to(trained.scale, self.channels)[self.picks] * np.abs(gain)
         scale = fill_unused(scale, scale == 0)

@@ -114,7 +114,7 @@ class Rewriter:
         places = np.arange(count).reshape(view.shape).transpose(view.order)
         rows = places.reshape(-1, weights.shape[1])
         starts = np.arange(0, count, weights.shape[1])[:, None]
-        by_column = weights.trained and weights.trained.scale.size > 1 and weights.trained.axis
+        by_column = weights.trained and not weights.trained.varies_only_along(0)
         if by_column or (rows != rows[0] + starts).any():
             return False
         assert weights.weight
