@@ -21,14 +21,13 @@ import numpy as np
 from quant.api.errors import InputError
 from quant.data.formats import ITERATED_MARK, NPY_MARK
 from quant.data.scratch import Scratch
+from quant.ir.graph import Shape
 from quant.ir.grid import Array
 from quant.system import archives
 
 MAX_HEADER_BYTES = 10_000
 MAX_RANK = 17
 BLOCK_BYTES = 8 << 20
-
-Shape = tuple[int, ...]
 
 
 @dataclass(eq=False, slots=True)

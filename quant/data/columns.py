@@ -10,12 +10,13 @@ import numpy as np
 
 from quant.api.errors import InputError
 from quant.api.recipe import Preprocess
-from quant.data.arrays import Shape, StoredArray
+from quant.data.arrays import StoredArray
 from quant.data.dataset import Part
 from quant.data.images import ImageFile, ImageLayout
 from quant.data.inputs import MAX_SAMPLE_BYTES, Input
 from quant.data.matching import shape_error, shown
 from quant.data.scratch import Scratch
+from quant.ir.graph import Shape
 from quant.ir.grid import Array
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from quant.api.errors import InputError
 from quant.api.recipe import Preprocess
-from quant.data.arrays import Shape
 from quant.data.columns import Column
 from quant.data.inputs import Input
+from quant.ir.graph import Shape
 from quant.ir.grid import Array, along
 
 _STEPS = (("scale", np.multiply, 1.0), ("mean", np.subtract, 0.0), ("std", np.divide, 1.0))

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from quant.api.errors import InputError
-from quant.data.arrays import Shape
 from quant.data.usage import Usage, usage_of
-from quant.ir.graph import Entry, Model
+from quant.ir.graph import Entry, Model, Shape
+from quant.ir.inputs import fits, input_keys
 
 MAX_SAMPLE_BYTES = 2 << 30
 _FEEDABLE = re.compile(r"float(16|32|64)|u?int(8|16|32|64)|bool|complex(64|128)")
@@ -52,9 +52,9 @@ class Input:
         if 0 in row and 0 not in self.shape:
             return None
         for shape in (row, (1, *row)):
-            if _matches(shape, self.shape):
+            if fits(self.shape, shape):
                 return shape
-        if self.batch > 1 and _matches(row, self.shape[1:]):
+        if self.batch > 1 and fits(self.shape[1:], row):
             return (1, *row)
         closed = (*(abs(side) for side in self.shape[:1]), *self.shape[1:])
         return closed if _squeezed(row) == _squeezed(closed) else None
@@ -91,17 +91,10 @@ def inputs_of(model: Model, entry: Entry) -> list[Input]:
                 f"Input {name!r} of shape {list(tensor.shape)} takes more than "
                 f"{MAX_SAMPLE_BYTES:,} bytes, the limit. Export the model with a smaller input.",
             )
-        bare = re.sub(r"^serving_default_|:0$", "", tensor.name)
-        keys = tuple(dict.fromkeys([name, tensor.name, bare, f"#{place}"]))
+        keys = (*input_keys(name, tensor.name), f"#{place}")
         usage = usage_of(model, entry.subgraph, tensor)
         inputs.append(Input(name, keys, tensor.open_shape or tensor.shape, dtype, usage))
     return inputs
-
-
-def _matches(shape: Shape, pattern: Shape) -> bool:
-    return len(shape) == len(pattern) and all(
-        wanted in (side, -1) for side, wanted in zip(shape, pattern, strict=True)
-    )
 
 
 def _squeezed(shape: Shape) -> list[int]:

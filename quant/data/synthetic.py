@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from quant.data.arrays import Shape
 from quant.data.inputs import Input, inputs_of
 from quant.data.samples import Samples
-from quant.ir.graph import Entry, Model, Tensor
+from quant.ir.graph import Entry, Model, Shape, Tensor
 from quant.ir.grid import Array
 
 _OPEN_IMAGE_SIDE, _OPEN_LENGTH = 128, 32

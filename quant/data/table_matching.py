@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from quant.api.errors import InputError
-from quant.data.arrays import BLOCK_BYTES, Shape, StoredArray
+from quant.data.arrays import BLOCK_BYTES, StoredArray
 from quant.data.dataset import Dataset, listing, natural_order
 from quant.data.images import ImageLayout
 from quant.data.inputs import Input
@@ -17,6 +17,7 @@ from quant.data.matching import Match
 from quant.data.samples import note
 from quant.data.scratch import Scratch
 from quant.data.table import Table, read_table
+from quant.ir.graph import Shape
 
 # Columns that are left out if, and only if, the input has no room for them.
 _BOOKKEEPING = re.compile(r"|#|unnamed: \d+|id|index|row|date|time|timestamp|datetime")

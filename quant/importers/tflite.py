@@ -37,7 +37,8 @@ def load_tflite(path: Path, recipe: Recipe) -> Source:
         field = "inputs" if recipe.inputs else "outputs"
         raise InputError(
             "bad_recipe",
-            f"Recipe field {field}: it cuts TensorFlow graphs, not a .tflite. Leave it out.",
+            f"Recipe field {field}: it cuts TensorFlow and ONNX graphs, not a .tflite. "
+            "Leave it out.",
             field,
         )
     model = read_file(path)

@@ -14,6 +14,7 @@ from quant.api.recipe import Preprocess, Recipe
 from quant.data import open_samples
 from quant.importers.onnx.tensors import STORED_TYPES, type_name
 from quant.ir.graph import Model, Shape, Subgraph, Tensor
+from quant.ir.inputs import bad_input_shapes, fits, misfit_shape, unknown_input, with_single_batch
 from quant.passes.layout.orders import CHANNELS_LAST, inverse, permuted
 
 _SAMPLES_SEEN = 16  # enough to tell data of one size from data of many
@@ -36,8 +37,8 @@ def sized_inputs(
     values: Sequence[onnx.ValueInfoProto], recipe: Recipe, data: Path | None
 ) -> list[Tensor]:
     names = [value.name for value in values]
-    for name in recipe.input_shapes.keys() - names:
-        raise _bad_shapes(f"the model has no input '{name}'. Its inputs are {', '.join(names)}.")
+    if unknown := [name for name in recipe.input_shapes if name not in names]:
+        raise unknown_input(unknown[0], names)
     inputs = [_given(value, recipe) for value in values]
     # A size that has a name is the same wherever that name stands.
     symbols = {
@@ -50,7 +51,9 @@ def sized_inputs(
     }
     as_given = [_filled(t, v, symbols) for t, v in zip(inputs, values, strict=True)]
     symbols = {_first_name(value): 1 for value in values} | symbols
-    single = [_single(_filled(t, v, symbols)) for t, v in zip(inputs, values, strict=True)]
+    single = [
+        with_single_batch(_filled(t, v, symbols)) for t, v in zip(inputs, values, strict=True)
+    ]
     is_open = any(tensor.open_shape for tensor in single)
     if data and (is_open or any(map(_may_lack_batch, as_given, values))):
         try:
@@ -61,7 +64,7 @@ def sized_inputs(
             return _like_data(as_given, recipe, data)
     for tensor in single:
         if tensor.open_shape:
-            raise _bad_shapes(
+            raise bad_input_shapes(
                 f"input '{tensor.name}' has the shape {list(tensor.open_shape)}, and with no data "
                 "its open sizes (-1) are not known. Give its shape here, or give data."
             )
@@ -73,20 +76,10 @@ def _first_name(value: onnx.ValueInfoProto) -> str:
     return str(sides[0].dim_param) if len(sides) > 1 else ""
 
 
-def _single(tensor: Tensor) -> Tensor:
-    """With a batch of 1. An input of one axis may well be a signal, so that axis stays open."""
-    first, *rest = tensor.open_shape or (1,)
-    return _sized(tensor, (abs(first), *rest)) if rest else tensor
-
-
 def _may_lack_batch(tensor: Tensor, value: onnx.ValueInfoProto) -> bool:
     """Recurrent models count the steps on their first axis."""
     is_named = "batch" in _first_name(value).lower()
     return bool(tensor.open_shape) and len(tensor.shape) < 4 and not is_named
-
-
-def _bad_shapes(problem: str) -> InputError:
-    return InputError("bad_recipe", f"Recipe field input_shapes: {problem}", "input_shapes")
 
 
 def _sized(tensor: Tensor, sides: Shape) -> Tensor:
@@ -104,26 +97,20 @@ def _given(value: onnx.ValueInfoProto, recipe: Recipe) -> Tensor:
         )
     if not value.type.tensor_type.HasField("shape"):
         if shape is None:
-            raise _bad_shapes(f"input '{value.name}' declares no shape, so give it here.")
+            raise bad_input_shapes(f"input '{value.name}' declares no shape, so give it here.")
         return _sized(tensor, shape)
     sides = tensor.open_shape or tensor.shape
     if shape and (fitted := _fitted(sides, shape, may_turn=recipe.layout == "channels-last")):
         return _sized(tensor, fitted)
     if shape:
-        raise _bad_shapes(
-            f"input '{value.name}' has the shape {list(sides)}, so it cannot be {list(shape)}. "
-            "Give every axis, and change only those that are -1."
-        )
+        raise misfit_shape(value.name, sides, shape)
     return tensor
 
 
 def _fitted(sides: Shape, shape: Shape, may_turn: bool) -> Shape | None:
     """With `layout`, users may give an image's shape as the source has it or as the result does."""
     turned = [permuted(shape, inverse(CHANNELS_LAST))] if may_turn and len(shape) == 4 else []
-    for reading in [shape, *turned] if len(shape) == len(sides) else ():
-        if all(side in (-1, size) for side, size in zip(sides, reading, strict=True)):
-            return reading
-    return None
+    return next((reading for reading in (shape, *turned) if fits(sides, reading)), None)
 
 
 def fitted_shape(value: onnx.ValueInfoProto, shape: Shape) -> dict[str, Shape]:
@@ -151,7 +138,7 @@ def _like_data(inputs: list[Tensor], recipe: Recipe, data: Path) -> list[Tensor]
     for place, tensor in enumerate(inputs):
         first, *others = dict.fromkeys(sample[place].shape for sample in seen)
         if others:
-            raise _bad_shapes(
+            raise bad_input_shapes(
                 f"the data for input '{tensor.name}' comes in several sizes, such as {list(first)} "
                 f"and {list(others[0])}, and a file made from ONNX has one. Give that here. Images "
                 "are then resized to it; pad or cut arrays."

@@ -10,7 +10,6 @@ import tensorflow as tf
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
 from quant.importers.tf.graphs import (
-    DEFAULT_SIGNATURE,
     Program,
     ancestors,
     attribute,
@@ -19,6 +18,7 @@ from quant.importers.tf.graphs import (
     split,
 )
 from quant.importers.tf.guard import refuse_outside_ops
+from quant.ir.inputs import input_keys
 
 
 def cut(program: Program, recipe: Recipe) -> None:
@@ -99,7 +99,7 @@ def _shown(shape: tf.TensorShape) -> list[int]:
 
 
 def _given_shape(recipe: Recipe, name: str, tensor: str) -> tuple[int, ...] | None:
-    names = name, tensor, tensor.removeprefix(f"{DEFAULT_SIGNATURE}_").removesuffix(":0")
+    names = input_keys(name, tensor)
     return next((recipe.input_shapes[key] for key in names if key in recipe.input_shapes), None)
 
 

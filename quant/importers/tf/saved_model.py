@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
+from quant.data.dataset import natural_order
 from quant.importers.signatures import check_signature
 from quant.importers.tf.graphs import DEFAULT_SIGNATURE, Program
 from quant.importers.tf.guard import SAVER_OPS, refuse_outside_ops
@@ -58,8 +58,7 @@ def _tensors(ends: Any) -> dict[str, str]:
                 "unsupported_model",
                 f"The signature's {name} is sparse or ragged. Export one with dense tensors.",
             )
-    order = sorted(ends, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
-    return {name: ends[name].name for name in order}
+    return {name: ends[name].name for name in sorted(ends, key=natural_order)}
 
 
 def _part(meta: Any, roots: list[str]) -> Program:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
 from quant.ir.graph import Model, Tensor
+from quant.ir.inputs import fits, input_keys, misfit_shape, unknown_input, with_single_batch
 from quant.passes.layout.orders import CHANNELS_LAST, permuted
 
 
@@ -16,20 +16,14 @@ def sized_inputs(model: Model, recipe: Recipe) -> dict[Tensor, Tensor]:
     sized, used, wanted = {}, set(), recipe.input_shapes
     for entry in model.entries():
         for name, tensor in zip(entry.input_names, entry.subgraph.inputs, strict=True):
-            bare = re.sub(r"^serving_default_|:0$", "", tensor.name)
-            keys = [key for key in (name, tensor.name, bare) if key in wanted]
+            keys = [key for key in input_keys(name, tensor.name) if key in wanted]
             used.update(keys)
-            sized[tensor] = _resized(tensor, keys[0], recipe) if keys else _single(tensor)
+            sized[tensor] = _resized(tensor, keys[0], recipe) if keys else with_single_batch(tensor)
             if recipe.target != "litert":
                 sized[tensor] = _fixed(sized[tensor], name, recipe.target)
     if unknown := [key for key in wanted if key not in used]:
         names = dict.fromkeys(name for entry in model.entries() for name in entry.input_names)
-        raise InputError(
-            "bad_recipe",
-            f"Recipe field input_shapes: the model has no input '{unknown[0]}'. "
-            f"Its inputs are {', '.join(names)}.",
-            "input_shapes",
-        )
+        raise unknown_input(unknown[0], list(names))
     return sized
 
 
@@ -41,23 +35,9 @@ def sized_like(model: Model, other: Model) -> dict[Tensor, Tensor]:
         pairs = zip(ours.input_names, ours.subgraph.inputs, theirs.subgraph.inputs, strict=False)
         for name, tensor, in_place in pairs:
             twin = named.get(name, in_place)
-            if tensor.open_shape and _fits(tensor.open_shape, twin.open_shape or twin.shape):
+            if tensor.open_shape and fits(tensor.open_shape, twin.open_shape or twin.shape):
                 sized[tensor] = replace(tensor, shape=twin.shape, open_shape=twin.open_shape)
     return sized
-
-
-def _fits(declared: tuple[int, ...], shape: tuple[int, ...]) -> bool:
-    sides = zip(declared, shape, strict=False)
-    return len(shape) == len(declared) and all(old in (-1, new) for old, new in sides)
-
-
-def _single(tensor: Tensor) -> Tensor:
-    """An input with one axis may well be a signal, so that axis stays open."""
-    if not tensor.open_shape or tensor.open_shape[0] != -1 or len(tensor.shape) < 2:
-        return tensor
-    rest = tensor.open_shape[1:]
-    open_shape = (1, *rest) if -1 in rest else None
-    return replace(tensor, shape=(1, *tensor.shape[1:]), open_shape=open_shape)
 
 
 def _fixed(tensor: Tensor, name: str, target: str) -> Tensor:
@@ -74,13 +54,8 @@ def _fixed(tensor: Tensor, name: str, target: str) -> Tensor:
 
 def _resized(tensor: Tensor, name: str, recipe: Recipe) -> Tensor:
     declared, shape = tensor.open_shape or tensor.shape, recipe.input_shapes[name]
-    if recipe.layout == "channels-last" and len(shape) == 4 and not _fits(declared, shape):
+    if recipe.layout == "channels-last" and len(shape) == 4 and not fits(declared, shape):
         shape = permuted(shape, CHANNELS_LAST)  # it was given as the source has it
-    if not _fits(declared, shape):
-        raise InputError(
-            "bad_recipe",
-            f"Recipe field input_shapes: input '{name}' has the shape {list(declared)}, so it "
-            f"cannot be {list(shape)}. Give every axis, and change only those that are -1.",
-            "input_shapes",
-        )
+    if not fits(declared, shape):
+        raise misfit_shape(name, declared, shape)
     return replace(tensor, shape=tuple(shape), open_shape=None)
