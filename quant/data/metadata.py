@@ -6,7 +6,11 @@ Field numbers are from metadata_schema.fbs in tflite-support, which LiteRT ships
 from __future__ import annotations
 
 import struct
+from contextlib import suppress
 from math import isfinite
+
+from flatbuffers.number_types import Float32Flags, Uint8Flags
+from flatbuffers.table import Table
 
 from quant.api.recipe import Preprocess
 from quant.ir.graph import Entry, Model
@@ -22,42 +26,32 @@ def stated_preprocess(model: Model, entry: Entry, place: int) -> Preprocess | No
     content = model.metadata.get("TFLITE_METADATA", b"")
     if content[4:8] != b"M001":
         return None
-    try:
-        subgraph = _items(content, _follow(content, 0), _SUBGRAPHS)[entry.index]
-        tensor = _items(content, _follow(content, subgraph), _INPUTS)[place]
-        for item in _items(content, _follow(content, tensor), _PROCESS_UNITS):
-            unit = _follow(content, item)
-            if (kind := _field(content, unit, _OPTIONS_TYPE)) and content[kind] == _NORMALIZATION:
-                options = _follow(content, _field(content, unit, _OPTIONS))
-                mean, std = _floats(content, options, _MEAN), _floats(content, options, _STD)
+    # The library raises a TypeError for an offset that is out of range.
+    with suppress(struct.error, IndexError, TypeError, ValueError):
+        root = Table(content, Table(content, 0).Indirect(0))
+        subgraph = _tables(root, _SUBGRAPHS)[entry.index]
+        for unit in _tables(_tables(subgraph, _INPUTS)[place], _PROCESS_UNITS):
+            if unit.GetSlot(_slot(_OPTIONS_TYPE), 0, Uint8Flags) == _NORMALIZATION:
+                options = Table(content, unit.Indirect(unit.Pos + unit.Offset(_slot(_OPTIONS))))
+                mean, std = _floats(options, _MEAN), _floats(options, _STD)
                 if mean and std and all(std) and all(map(isfinite, mean + std)):
                     return Preprocess(mean=mean, std=std)
-    except (struct.error, IndexError):
-        pass
     return None
 
 
-def _follow(content: bytes, position: int) -> int:
-    return position + int(struct.unpack_from("<I", content, position)[0])
+def _slot(field: int) -> int:
+    """A vtable starts with two sizes, and then has two bytes for each field."""
+    return 4 + 2 * field
 
 
-def _field(content: bytes, table: int, number: int) -> int:
-    """The position of a table's field, or 0 if it is absent."""
-    layout = table - struct.unpack_from("<i", content, table)[0]
-    if 4 + 2 * number >= struct.unpack_from("<H", content, layout)[0]:
-        return 0
-    offset = int(struct.unpack_from("<H", content, layout + 4 + 2 * number)[0])
-    return offset and table + offset
+def _tables(table: Table, field: int) -> list[Table]:
+    if not (offset := table.Offset(_slot(field))):
+        return []
+    start, count = table.Vector(offset), min(table.VectorLen(offset), _MAX_ITEMS)
+    return [Table(table.Bytes, table.Indirect(start + 4 * index)) for index in range(count)]
 
 
-def _items(content: bytes, table: int, number: int) -> range:
-    """The positions of the four-byte items in a vector field."""
-    if not (field := _field(content, table, number)):
-        return range(0)
-    vector = _follow(content, field)
-    count = min(struct.unpack_from("<I", content, vector)[0], _MAX_ITEMS)
-    return range(vector + 4, vector + 4 + 4 * count, 4)
-
-
-def _floats(content: bytes, table: int, number: int) -> tuple[float, ...]:
-    return tuple(struct.unpack_from("<f", content, at)[0] for at in _items(content, table, number))
+def _floats(table: Table, field: int) -> tuple[float, ...]:
+    if not (offset := table.Offset(_slot(field))):
+        return ()
+    return tuple(table.GetVectorAsNumpy(Float32Flags, offset)[:_MAX_ITEMS].tolist())
