@@ -20,7 +20,7 @@ _CHUNK_BYTES = 1 << 20
 
 def identifier(name: str) -> str:
     """A C name for any file name. It is only used with a suffix, so keywords do no harm."""
-    stem = re.sub(r"\.(tflite|keras|h5|pb|zip|tar|tar\.gz|tgz|cc|cpp|h)$", "", name.lower())
+    stem = re.sub(r"\.(tflite|onnx|keras|h5|pb|zip|tar|tar\.gz|tgz|cc|cpp|h)$", "", name.lower())
     letters = unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode()
     joined = "_".join(re.findall("[a-z0-9]+", letters))[:48].rstrip("_")
     return joined if joined[:1].isalpha() else f"model_{joined}".rstrip("_")

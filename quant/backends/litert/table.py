@@ -27,13 +27,9 @@ def _weight_types(filter: Filter, activations: str) -> tuple[str, ...]:
 
 
 def _kernel(row: OpDef) -> Kernel:
-    lacks = (
-        ("int8", "int16")
-        if row.integer is None
-        else ()
-        if row.integer.int16_version
-        else ("int16",)
-    )
+    lacks: tuple[str, ...] = ("int8", "int16")
+    if row.integer:
+        lacks = () if row.integer.int16_version else ("int16",)
     types = ("float32", "int8", "int16")
     weights = {dtype: _weight_types(row.filter, dtype) for dtype in types} if row.filter else {}
     return Kernel((), weights=weights, lacks=lacks)

@@ -11,13 +11,14 @@ from quant.ir.edit import clone
 from quant.ir.graph import Model
 from quant.ops.roles import shared_filters
 from quant.passes.canonicalize.channel_clips import spell_channel_clips
+from quant.passes.canonicalize.composites import runs_composites
 from quant.passes.canonicalize.fuse import fold_padding, fold_scalars, fuse_activations
 from quant.passes.canonicalize.input_shapes import sized_inputs
 from quant.passes.canonicalize.joins import hoist_over_joins
 from quant.passes.canonicalize.loops import is_bloated, loops_run, write_rows_in_place
 from quant.passes.canonicalize.plugins import replace_transposed_conv_plugin
 from quant.passes.canonicalize.recurrent import expand_recurrent
-from quant.passes.canonicalize.specialize import keeps_composites, specialized, steps_to_unroll
+from quant.passes.canonicalize.specialize import specialized, steps_to_unroll
 from quant.passes.canonicalize.steps import fold_gate_biases, hoist_projections, pack_rows
 from quant.passes.canonicalize.variables import freeze_variables
 from quant.passes.layout.transposes import cancel_transposes
@@ -29,8 +30,9 @@ def canonicalize(
 ) -> tuple[Model, list[Finding]]:
     """Gives what users should know of the changes, too."""
     verify_source(model)
-    composites = keeps_composites(recipe, has_data)
-    unrolled = _canonical(model, recipe, steps_to_unroll(recipe, has_data), composites)
+    steps = steps_to_unroll(recipe, has_data)
+    composites = runs_composites(recipe) and not steps  # their kernels take only floats
+    unrolled = _canonical(model, recipe, steps, composites)
     if is_bloated(unrolled[0]):
         looped = _canonical(model, recipe, 0, composites)
         return looped if loops_run(looped[0], backend_for(recipe)) else unrolled

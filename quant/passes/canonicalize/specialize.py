@@ -12,14 +12,13 @@ from dataclasses import replace
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
 from quant.backends.litert.reader import MAX_TENSORS
-from quant.backends.litert.releases import is_later
 from quant.ir.dtypes import OPAQUE_TYPES
 from quant.ir.edit import prune
 from quant.ir.graph import Model, Op, Subgraph, Tensor
-from quant.ir.options import Composite
 from quant.ops.chain import identity
 from quant.ops.registry import definition
-from quant.ops.roles import constant_filter, filter_of, has_role, result_shapes, weights_of
+from quant.ops.roles import constant_filter, has_role, result_shapes
+from quant.passes.canonicalize.composites import has_kernel
 from quant.passes.canonicalize.evaluator import Evaluator
 from quant.passes.canonicalize.lists import Lists
 
@@ -40,12 +39,6 @@ def steps_to_unroll(recipe: Recipe, has_data: bool) -> int:
     if not recipe.has_integer_ops and not (recipe.scheme == "auto" and has_data):
         return 0
     return MAX_UNROLLED_STEPS if recipe.target == "litert" else MAX_UNROLLED_OPS
-
-
-def keeps_composites(recipe: Recipe, has_data: bool) -> bool:
-    """LiteRT's delegates have float kernels for them, without which attention is far slower."""
-    known = recipe.target == "litert" and not is_later("litert-1.2", recipe.runtime or "litert-1.2")
-    return known and not steps_to_unroll(recipe, has_data)
 
 
 def specialized(
@@ -197,7 +190,7 @@ class _Walk:
 
     def _called(self, op: Op, suffix: str) -> list[Tensor]:
         callees = [self.shared.source[index] for index in op.callees]
-        if has_role(op, "composite") and not (self.shared.composites and _has_kernel(op, *callees)):
+        if has_role(op, "composite") and not (self.shared.composites and has_kernel(op, *callees)):
             return self._inline(callees[0], op.operands, f"{suffix}/{len(self.ops)}")
         if has_role(op, "branch") and op.input(0).is_constant:
             return self._inline(callees[not op.input(0).values.all()], op.operands[1:], suffix)
@@ -288,20 +281,6 @@ class _Walk:
             return op.outputs
         kept.outputs = staying(op.outputs)
         return [passed[place] if place in moved else t for place, t in enumerate(op.outputs)]
-
-
-def _has_kernel(composite: Op, body: Subgraph) -> bool:
-    """Whether it is one of LiteRT's own, of fixed size, and hides no weights from the plan."""
-    own = (composite.options_as(Composite).name or "").startswith("odml.")
-    sized = not any(t.open_shape for t in (*body.inputs, *composite.outputs))
-    inside = any(op.callees or op.trained_grid or weights_of(op) for op in body.ops)
-    passed = {
-        inner
-        for outer, inner in zip(composite.operands, body.inputs, strict=False)
-        if outer.is_constant
-    }
-    multiplied = any(filter_of(op) and passed.intersection(op.operands) for op in body.ops)
-    return own and sized and not (inside or multiplied)
 
 
 def _renamed(tensor: Tensor, suffix: str) -> Tensor:

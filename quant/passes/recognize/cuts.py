@@ -33,13 +33,10 @@ def hoist_cuts(subgraph: Subgraph, shared: set[Tensor]) -> None:
     finder, spelled = RowFinder(subgraph, (), shared), dict[Op, list[Op]]()
     sole = sole_consumers(subgraph)
     for tensor, readers in finder.consumers.items():
-        cuts = {op: found for op in readers if (found := _cuts(op, tensor))}
-        if (
-            not readers
-            or len(cuts) < len(readers)
-            or tensor in finder.outputs
-            or not tensor.is_static
-        ):
+        if not (tensor.is_float and tensor.is_static) or tensor in finder.outputs:
+            continue
+        cuts = {op: _cuts(op, tensor) for op in readers}
+        if not all(cuts.values()):
             continue
         if sum(result.size for op in readers for result in op.outputs) > tensor.size:
             continue  # overlapping cuts would be computed twice
@@ -59,38 +56,35 @@ def hoist_cuts(subgraph: Subgraph, shared: set[Tensor]) -> None:
 def _cuts(op: Op, tensor: Tensor) -> list[_Cut]:
     """For each result of an op that takes runs along one axis of the tensor: which run."""
     rank = len(tensor.shape)
-    if (
-        not tensor.is_float
-        or not all(t is tensor or t.is_constant for t in op.operands)
-        or not rank
-    ):
+    if not all(t is tensor or t.is_constant for t in op.operands):
         return []
-    if op.kind in ("SPLIT", "SPLIT_V", "UNPACK"):
-        axis = (
-            op.options_as(Unpack).axis
-            if op.kind == "UNPACK"
-            else numbers(op, 2 * (op.kind == "SPLIT_V"))[0]
-        )
-        sizes = [result.size * tensor.shape[axis] // max(tensor.size, 1) for result in op.outputs]
+    if (axis := _split_axis(op)) is not None:
+        sizes = [result.size * tensor.shape[axis] // tensor.size for result in op.outputs]
         return [_Cut(axis % rank, sum(sizes[:place]), size) for place, size in enumerate(sizes)]
     if op.kind == "GATHER" and op.input(1).size == 1 and not op.options_as(Gather).batch_dims:
         return [_Cut(op.options_as(Gather).axis % rank, numbers(op, 1)[0], 1)]
-    if op.kind == "SLICE":
-        runs = [
-            range(start, start + size)
-            for start, size in zip(numbers(op, 1), op.output.shape, strict=True)
-        ]
-    elif op.kind == "STRIDED_SLICE" and not {None, ...} & {
-        i for i in subscript(op) if not isinstance(i, slice)
-    }:
-        picks = [
-            range(side)[index] for side, index in zip(tensor.shape, subscript(op), strict=False)
-        ]
-        runs = [pick if isinstance(pick, range) else range(pick, pick + 1) for pick in picks]
-    else:
-        return []
-    cut = [(axis, run) for axis, run in enumerate(runs) if run != range(tensor.shape[axis])]
+    runs = enumerate(_sliced_runs(op))
+    cut = [(axis, run) for axis, run in runs if run != range(tensor.shape[axis])]
     return [_Cut(axis, run.start, len(run)) for axis, run in cut if len(cut) == 1 and run.step == 1]
+
+
+def _split_axis(op: Op) -> int | None:
+    if op.kind == "UNPACK":
+        return op.options_as(Unpack).axis
+    place = {"SPLIT": 0, "SPLIT_V": 2}.get(op.kind)
+    return None if place is None else numbers(op, place)[0]
+
+
+def _sliced_runs(op: Op) -> list[range]:
+    """What a slice keeps of each axis, from the first. Empty for any other op."""
+    if op.kind == "SLICE":
+        sides = zip(numbers(op, 1), op.output.shape, strict=True)
+        return [range(start, start + size) for start, size in sides]
+    indices = subscript(op) if op.kind == "STRIDED_SLICE" else ()
+    if None in indices or ... in indices:
+        return []
+    picks = [range(side)[index] for side, index in zip(op.input(0).shape, indices, strict=False)]
+    return [pick if isinstance(pick, range) else range(pick, pick + 1) for pick in picks]
 
 
 def _hoisted(
@@ -107,16 +101,10 @@ def _hoisted(
         tensor, cut = op.input(0), before
     if not any(op.kind in _ROW_BY_ROW for op, _ in path):
         return []
-    chain, shape = (
-        Chain(Tensor(f"{result.name}/cut", _narrowed(tensor.shape, cut))),
-        _narrowed(tensor.shape, cut),
-    )
-    chain.moved(
-        "SLICE",
-        tensor,
-        [[cut.start * (axis == cut.axis) for axis in range(len(shape))], shape],
-        shape,
-    )
+    shape = _narrowed(tensor.shape, cut)
+    starts = [cut.start if axis == cut.axis else 0 for axis in range(len(shape))]
+    chain = Chain(Tensor(f"{result.name}/cut", shape))
+    chain.moved("SLICE", tensor, [starts, shape], shape)
     first = replace(chain.finish()[0], origin=finder.producers[result].layer)
     return [first, *_spelled(result, first.output, path)]
 
