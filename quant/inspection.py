@@ -35,6 +35,7 @@ from quant.importers import load
 from quant.importers.formats import identify
 from quant.importers.tflite import open_bundle
 from quant.ir.graph import Model, Source
+from quant.ir.inputs import DEFAULT_SIGNATURE
 from quant.language.model import LanguageModel
 from quant.language.reference import reference_for
 from quant.language.workload import WorkloadMaker
@@ -95,7 +96,7 @@ def _inspect_onnx(path: Path, target: str | None) -> ModelSummary:
         bytes=path.stat().st_size if archives.kind(path) else file.stored_bytes,
         inputs=inputs,
         outputs=outputs,
-        signatures=[pipeline.SIGNATURE],
+        signatures=[DEFAULT_SIGNATURE],
         ops=dict(ops.most_common()),
         parameters=summary.parameter_count(file),
         fake_quants=ops["DequantizeLinear"],

@@ -29,7 +29,7 @@ def _table_of(kind: str, options: type[Options] | None) -> Any:
 
 
 # The table and the typed options of each op whose options or callees the engine reads.
-_BY_KIND = {
+_BY_KIND: dict[str, tuple[Any, Any]] = {
     kind: (_table_of(kind, row.options), row.options)
     for kind, row in OPS.items()
     if kind in OP_CODES and (row.options or {"loop", "branch", "initializer"} & {*row.roles})

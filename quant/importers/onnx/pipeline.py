@@ -27,11 +27,11 @@ from quant.importers.onnx.walk import Unknown, Walk
 from quant.importers.signatures import check_signature
 from quant.ir.edit import prune, rooted_at
 from quant.ir.graph import Model, Signature, Source, Subgraph, Tensor
+from quant.ir.inputs import DEFAULT_SIGNATURE
 from quant.ops.chain import identity
 from quant.passes.layout.ends import make_ends_channels_last
 from quant.passes.layout.transposes import cancel_transposes
 
-SIGNATURE = "serving_default"
 OLDEST_OPSET = 11  # older models are upgraded to it by ONNX's own converter
 
 
@@ -59,7 +59,7 @@ def recipe_like(path: Path, recipe: Recipe, made: Model) -> Recipe:
 
 
 def import_file(file: OnnxFile, recipe: Recipe, data: Path | None = None) -> Source:
-    check_signature(recipe, [SIGNATURE])
+    check_signature(recipe, [DEFAULT_SIGNATURE])
     cut = _cut(file.model, recipe) if recipe.inputs or recipe.outputs else None
     proto = _upgraded(cut or file.model)
     given = fed_inputs(proto.graph)
@@ -143,7 +143,7 @@ def _cut(model: onnx.ModelProto, recipe: Recipe) -> onnx.ModelProto:
 
 
 def _converted(proto: onnx.ModelProto, inputs: list[Tensor], shared: Shared) -> Model:
-    main = Subgraph(inputs, [], [], SIGNATURE)
+    main = Subgraph(inputs, [], [], DEFAULT_SIGNATURE)
     g = Builder([main])
     values: dict[str, Value] = {tensor.name: tensor for tensor in inputs}
     for tensor in inputs:
@@ -182,7 +182,7 @@ def _converted(proto: onnx.ModelProto, inputs: list[Tensor], shared: Shared) -> 
         if tensor.name in names and tensor not in (*inputs, *main.outputs):
             tensor.name += "/inner"
     positions = [{t.name: place for place, t in enumerate(ends)} for ends in (inputs, main.outputs)]
-    model.signatures = [Signature(SIGNATURE, 0, *positions)]
+    model.signatures = [Signature(DEFAULT_SIGNATURE, 0, *positions)]
     return model
 
 

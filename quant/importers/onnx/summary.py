@@ -11,10 +11,11 @@ import onnx
 from quant.api.errors import InputError
 from quant.api.report import Finding
 from quant.importers.onnx.files import OnnxFile
-from quant.importers.onnx.pipeline import SIGNATURE, fed_inputs
+from quant.importers.onnx.pipeline import fed_inputs
 from quant.importers.onnx.sizes import declared
 from quant.importers.onnx.table import qualified
 from quant.ir.graph import Model, Signature, Subgraph
+from quant.ir.inputs import DEFAULT_SIGNATURE
 
 _NOT_WEIGHTS = (onnx.TensorProto.INT64, onnx.TensorProto.BOOL)  # these are shapes and masks
 
@@ -23,7 +24,7 @@ def declared_ends(file: OnnxFile) -> Model:
     """A model with the file's inputs and outputs, and no ops."""
     graph = file.model.graph
     inputs, outputs = (list(map(declared, ends)) for ends in (fed_inputs(graph), graph.output))
-    return Model([Subgraph(inputs, outputs, [])], [Signature(SIGNATURE, 0, {}, {})])
+    return Model([Subgraph(inputs, outputs, [])], [Signature(DEFAULT_SIGNATURE, 0, {}, {})])
 
 
 def op_counts(file: OnnxFile) -> Counter[str]:

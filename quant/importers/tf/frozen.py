@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from quant.api.errors import InputError
 from quant.api.recipe import Recipe
-from quant.importers.tf.graphs import DEFAULT_SIGNATURE, Node, Program, output_types, split
+from quant.importers.tf.graphs import Node, Program, output_types, split
 from quant.importers.tf.guard import refuse_outside_ops
+from quant.ir.inputs import DEFAULT_SIGNATURE
 
 _NOT_OUTPUTS = ("Const", "Placeholder", "PlaceholderWithDefault", "NoOp", "Assert", "Switch")
 

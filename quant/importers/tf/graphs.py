@@ -17,7 +17,6 @@ from quant.ir.grid import Array
 Node = Any  # a NodeDef
 Function = Any  # a FunctionDef
 
-DEFAULT_SIGNATURE = "serving_default"
 DETECTION_OP = "TFLite_Detection_PostProcess"  # known to the converter, but not to TensorFlow
 
 

@@ -18,10 +18,11 @@ from quant.api.errors import InputError
 from quant.api.recipe import Recipe
 from quant.importers.tf import optimized_layers
 from quant.importers.tf.ends import input_shape
-from quant.importers.tf.graphs import DEFAULT_SIGNATURE, Program
+from quant.importers.tf.graphs import Program
 from quant.importers.tf.keras_guard import refuse_custom_code, refuse_links
 from quant.importers.tf.keras_hub import drop_preprocessor
 from quant.importers.tf.keras_quantized import dequantize
+from quant.ir.inputs import DEFAULT_SIGNATURE
 
 
 def read_h5(path: Path, scratch: Path, recipe: Recipe) -> Program:

@@ -20,13 +20,14 @@ from quant.importers.tf.converter import MAX_GRAPH_BYTES, convert
 from quant.importers.tf.ends import cut, size_inputs
 from quant.importers.tf.float_types import use_float32
 from quant.importers.tf.frozen import read_frozen_graph
-from quant.importers.tf.graphs import DEFAULT_SIGNATURE, Program
+from quant.importers.tf.graphs import Program
 from quant.importers.tf.guard import refuse_outside_ops
 from quant.importers.tf.inlining import inline
 from quant.importers.tf.keras_files import read_h5, read_keras_folder
 from quant.importers.tf.marking import Marks, mark
 from quant.importers.tf.saved_model import read_saved_model
 from quant.ir.graph import Source
+from quant.ir.inputs import DEFAULT_SIGNATURE
 from quant.system import archives
 
 _KERAS_ALIAS = "serve"  # `model.export` saves its function under this key too

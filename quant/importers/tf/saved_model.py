@@ -13,10 +13,11 @@ from quant.api.errors import InputError
 from quant.api.recipe import Recipe
 from quant.data.dataset import natural_order
 from quant.importers.signatures import check_signature
-from quant.importers.tf.graphs import DEFAULT_SIGNATURE, Program
+from quant.importers.tf.graphs import Program
 from quant.importers.tf.guard import SAVER_OPS, refuse_outside_ops
 from quant.importers.tf.inlining import inline
 from quant.ir.grid import Array
+from quant.ir.inputs import DEFAULT_SIGNATURE
 
 _INIT_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
