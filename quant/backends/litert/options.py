@@ -94,7 +94,8 @@ def read_options(kind: str, table: Any) -> Options | None:
     if table is None or options is None:
         return None
     names = _field_names(wanted, options).items()
-    return options(**{name: _read(name, getattr(table, theirs)) for theirs, name in names})
+    read: Options = options(**{name: _read(name, getattr(table, theirs)) for theirs, name in names})
+    return read
 
 
 def _read(name: str, value: Any) -> Any:
@@ -114,7 +115,8 @@ def options_table(op: Op) -> Any:
     else:
         table = _BY_KIND[op.kind][0]()
         if op.options is not None:
-            for theirs, name in _field_names(type(table), type(op.options)).items():
+            types: tuple[type, type] = type(table), type(op.options)
+            for theirs, name in _field_names(*types).items():
                 setattr(table, theirs, _written(name, getattr(op.options, name)))
     left = list(op.callees)
     for name in (name for name in _CALLEE_FIELDS if left and hasattr(table, name)):
