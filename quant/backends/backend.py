@@ -142,10 +142,12 @@ class Backend:
         kernel = definition(op).integer
         if dtype == "int8" and kernel and kernel.tabulated and self.looks_up_codes:
             return None
-        if not constant_filter(op) or dtype == "float32":
+        if not constant_filter(op):
             return self._fault(op, Form(dtype, dtype))
-        per_axis = self.takes(op, Form(dtype, "int8", "channel"))
-        return None if per_axis else self._fault(op, Form(dtype, "int8"))
+        compute, storage = ("dynamic", dtype) if dtype == "float32" else (dtype, "int8")
+        allowed = dtype != "float32" or self.runs_scheme("dynamic")
+        per_axis = allowed and self.takes(op, Form(compute, "int8", "channel"))
+        return None if per_axis else self._fault(op, Form(dtype, storage))
 
     def refusal(self, op: Op) -> str | None:
         """Why an op of a written file would not run."""

@@ -127,7 +127,9 @@ class Lowering:
         if tensor is None:
             return None
         if precision.weights == "float16" and tensor.is_constant and tensor.is_float:
-            return self._halved(tensor) if _is_worth_halving(op, index) else self.form(tensor, None)
+            # The GPU delegate looks up only a table that is stored as it is read.
+            halves = _is_worth_halving(op, index) and not (self.backend.is_device and table_of(op))
+            return self._halved(tensor) if halves else self.form(tensor, None)
         operand = self.form(tensor, grid)
         # Blocks have no DEQUANTIZE, and a lookup would convert its whole table.
         if grid and precision.is_weight_only and not grid.block and not table_of(op):

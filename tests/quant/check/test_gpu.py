@@ -14,7 +14,14 @@ from testkit.jobs import convert
 
 SWIFTSHADER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
 # The delegate refuses these as they are, or gets them wrong.
-RESPELLED = ("CONV_2D grouped", "TRANSPOSE_CONV stride 3", "BATCH_MATMUL adjoint", "SQUEEZE")
+RESPELLED = (
+    "CONV_2D grouped",
+    "TRANSPOSE_CONV stride 3",
+    "BATCH_MATMUL adjoint",
+    "SQUEEZE",
+    "EMBEDDING_LOOKUP",
+    "SIN",
+)
 
 
 @pytest.fixture
