@@ -7,7 +7,6 @@ import re
 import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from quant.backends.litert.reader import read
 from quant.backends.micro import resolver_method
@@ -15,7 +14,6 @@ from quant.ir.graph import Model
 
 _BYTES_PER_LINE = 16
 _LINE = b" " + b" 0x00," * _BYTES_PER_LINE + b"\n"
-_CHUNK_BYTES = 1 << 20
 
 
 def identifier(name: str) -> str:
@@ -71,20 +69,6 @@ def header(chunks: Iterable[bytes], name: str) -> bytes:
         *_resolver(model, name),
     ]
     return "\n".join([*lines, ""]).encode()
-
-
-def write_files(model: Path, cc: Path) -> Path:
-    """Write the .cc and, beside it, the .h, whose path is returned. Both take the .cc's name."""
-    h = cc.with_suffix(".h")
-
-    def chunks() -> Iterator[bytes]:
-        with model.open("rb") as file:
-            yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
-
-    h.write_bytes(header(chunks(), cc.name))
-    with cc.open("wb") as file:
-        file.writelines(source(chunks(), cc.name))
-    return h
 
 
 def _ends(model: Model, name: str) -> Iterator[str]:

@@ -212,10 +212,9 @@ class Walk:
 
     def _widened(self, value: Value | None) -> Value | None:
         """LiteRT's kernels take 8 and 16 bits for codes on a grid, not for plain numbers."""
-        is_small = isinstance(value, Tensor) and value.dtype in tensors.SMALL_INTEGERS
-        return (
-            self.builder.cast(value, "int32") if is_small and isinstance(value, Tensor) else value
-        )
+        if isinstance(value, Tensor) and value.dtype in tensors.SMALL_INTEGERS:
+            return self.builder.cast(value, "int32")
+        return value
 
     def _check_types(self, node: Node, converter: Converter | None) -> None:
         given = [value.dtype for value in node.inputs if isinstance(value, Tensor)]

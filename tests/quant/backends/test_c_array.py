@@ -41,8 +41,9 @@ def test_compiles_to_the_same_bytes_whatever_the_names(tmp_path):
     first = main.inputs[0]
     first.name, first.dtype, first.grid = "x\n#error */ \\", "int8", Grid.full("int8", 0.1, -3)
     main.ops.append(Op("CUSTOM", [first], [Tensor("y", (1,))], custom_code="Mine\n#error ??/"))
-    (tmp_path / "model.tflite").write_bytes(content := serialize(model))
-    c_array.write_files(tmp_path / "model.tflite", tmp_path / "2 my-model.cc")
+    content, name = serialize(model), "2 my-model.cc"
+    (tmp_path / name).write_bytes(b"".join(c_array.source([content], name)))
+    (tmp_path / "2 my-model.h").write_bytes(c_array.header([content], name))
     (tmp_path / "main.cc").write_text(MAIN)
     flags = ["-std=c++11", "-Wall", "-Wextra", "-Werror", "-pedantic"]
     subprocess.run(["g++", *flags, "main.cc", "2 my-model.cc"], cwd=tmp_path, check=True)
