@@ -7,13 +7,14 @@ half its squared change, and it is set against the positives that there were to 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from quant.analysis.sensitivity import through_sigmoid, through_softmax
 from quant.evaluate.metrics.base import (
+    Figure,
     Metric,
     Outputs,
     Part,
@@ -36,6 +37,10 @@ LONE_SCORE_COST = 0.75
 DENSE_SCORE_COST = 0.5
 # Of recall, per relative change of a trigger's score (openWakeWord's phrases at 4 bits).
 _SHIFT_COST = 0.3
+# Per squared loss of F1: the first decisions to change are near-ties. Basic Pitch's notes lie
+# near the threshold, over a haze of low scores that hides their squared change.
+MAP_FLIP_COST, ANCHOR_FLIP_COST = 3.0, 1.0
+_MANY_DECISIONS = 100
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -47,6 +52,7 @@ class Scores(Metric):
     price: float = LONE_SCORE_COST
     typical: float = 1.0
     triggers: bool = False  # it is one score that seldom fires
+    flip_cost: float = 0.0
 
     measure = "F1 of the decisions"
     least_weight = LEAST_POSITIVES
@@ -65,6 +71,14 @@ class Scores(Metric):
             return tally
         hits = wanted.item() == label, given.item() == label
         return tally._replace(labelled=1, float_score=hits[0], score=hits[1])
+
+    def result(self, tallies: Array) -> Figure:
+        figure = super().result(tallies)
+        least = min(self.flip_cost * (1 - figure.value) ** 2, 1.0)
+        if figure.total.decisions < _MANY_DECISIONS or not 0 < figure.loss < least:
+            return figure
+        low, high = (min(end * least / figure.loss, 1.0) for end in (figure.low, figure.high))
+        return replace(figure, loss=least, low=low, high=high)
 
     def cost(self, share: float) -> float:
         """Fewer false alarms do not make up for a missed trigger, so a shift counts in full."""

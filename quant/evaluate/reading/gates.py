@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from quant.evaluate.metrics.base import Metric
+from quant.evaluate.metrics.scores import ANCHOR_FLIP_COST, Scores
+from quant.evaluate.metrics.values import Values
 from quant.evaluate.reading.evidence import MANY_ROWS, Evidence
 from quant.evaluate.reading.kinds import attached
 
@@ -37,7 +40,11 @@ def gated(readings: list[Reading]) -> list[Metric]:
         follows = plain or owner.seen.part.place == seen.part.place
         fits = seen.width < _MOST_COLUMNS and _same_rows(seen, owner.seen)
         metrics += [attached(seen, gate)] if follows and fits else reading.metrics
-    return metrics
+    followed = {metric.gate for metric in metrics if isinstance(metric, Values)}
+    return [
+        replace(m, flip_cost=ANCHOR_FLIP_COST) if isinstance(m, Scores) and m in followed else m
+        for m in metrics
+    ]
 
 
 def _gate(reading: Reading) -> tuple[float, Metric] | None:

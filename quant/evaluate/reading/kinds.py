@@ -10,7 +10,14 @@ import numpy as np
 from quant.api.recipe import Kind
 from quant.evaluate.metrics.base import Metric, energy
 from quant.evaluate.metrics.classes import Answers, Classes, Tokens, as_logits, temperature_of
-from quant.evaluate.metrics.scores import DENSE_SCORE_COST, LEAST_POSITIVES, Link, Mask, Scores
+from quant.evaluate.metrics.scores import (
+    DENSE_SCORE_COST,
+    LEAST_POSITIVES,
+    MAP_FLIP_COST,
+    Link,
+    Mask,
+    Scores,
+)
 from quant.evaluate.metrics.values import (
     ATTACHED_COST,
     EMBEDDING_COST,
@@ -139,7 +146,10 @@ def as_scores(seen: Evidence, assumed: str) -> Scores:
         triggers=seen.rows * seen.width == 1 and bounded and bool(np.mean(seen.table > 0.5) < 0.25),
     )
     return _weighed(
-        replace(metric, price=DENSE_SCORE_COST) if seen.rows >= MANY_ROWS else metric, seen
+        replace(metric, price=DENSE_SCORE_COST, flip_cost=MAP_FLIP_COST)
+        if seen.rows >= MANY_ROWS
+        else metric,
+        seen,
     )
 
 

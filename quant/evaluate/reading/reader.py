@@ -18,7 +18,7 @@ from quant.evaluate.reading.evidence import MANY_ROWS, Evidence
 from quant.evaluate.reading.gates import Reading, gated
 from quant.evaluate.reading.structure import Origin, Structure
 from quant.evaluate.reading.task import Task
-from quant.ir.graph import Entry
+from quant.ir.graph import Entry, Tensor
 from quant.ir.grid import Array
 from quant.ops.roles import has_trained_grids
 
@@ -159,7 +159,7 @@ class _Reader:
         tensor = self.entry.subgraph.outputs[seen.part.place]
         fixed = all(outputs[seen.part.place].shape == tensor.shape for outputs in self.results)
         pieces = self.structure.pieces(tensor) if fixed else []
-        if len(pieces) < 2 or (seen.rows >= MANY_ROWS and seen.rare_logits.all()):
+        if len(pieces) < 2 or self._has_anchors(seen, [source for source, _ in pieces]):
             return [seen]
         groups: list[tuple[Evidence, float, list[Array]]] = []
         for source, places in (piece for piece in pieces if piece[1].size):
@@ -177,6 +177,15 @@ class _Reader:
         if len(groups) == 1:
             return [seen]
         return [replace(e, part=replace(e.part, picks=np.vstack(picks))) for e, _, picks in groups]
+
+    def _has_anchors(self, seen: Evidence, pieces: list[Tensor]) -> bool:
+        """Whether the pieces are a detector's heads, however unlike their sizes are."""
+        if seen.rows < MANY_ROWS:
+            return False
+        others = (self.whole(place) for place in range(len(self.entry.output_names)))
+        beside = any(other is not seen and other.shape == seen.shape for other in others)
+        stacked = all(piece.shape[-1:] == (seen.width,) for piece in pieces)
+        return bool(seen.rare_logits.all()) or (beside and stacked)
 
     def _predicts_labels(self, seen: Evidence) -> bool:
         if self.labels is None or seen.rows != 1 or seen.width < 2 or seen.is_ragged:

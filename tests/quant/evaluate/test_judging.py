@@ -271,3 +271,22 @@ def test_names_are_judged_as_answers():
     cat, dog = [np.array([b"cat"])], [np.array([b"dog"])]
     [metric] = read_task(entry, [cat, dog], None, {}, {}).metrics
     assert (metric.compare(cat, cat).agreed, metric.compare(cat, dog).agreed) == (1, 0)
+
+
+def test_a_haze_of_low_scores_does_not_hide_changed_decisions():
+    notes = np.where(normal(1, 40, 30) > 2.3, 0.55 + normal(1, 40, 30) / 20, 0.12)
+    task, results = task_of(("LOGISTIC", notes))
+    assert loss(task, results, lambda y: [np.where(y > 0.3, y - 0.04, y)]) > 0.05
+
+
+def test_heads_of_unlike_sizes_follow_their_scores_together():
+    net = Builder()
+    heads = [net.dense(net.input([1, 100, 3], name), 4) for name in "ab"]
+    model = net.model(purposes.joined(net, heads, axis=1), net.dense(net.input([1, 200, 3]), 1))
+    boxes = normal(1, 200, 4) * np.repeat([100, 1], 100)[:, None]
+    task = read_task(
+        model.entries()[0], list(zip(boxes, rare(1, 200, 1), strict=True)), None, {}, {}
+    )
+    assert [(m.kind, m.part.name) for m in task.metrics if not m.part.place] == [
+        ("detections", None)
+    ]
