@@ -31,6 +31,7 @@ from quant.evaluate.reading.evidence import MANY_ROWS, Evidence
 
 _FEW_COLUMNS = 8  # so few numbers are each a quantity of its own
 _UNLIKE = 16.0  # in variance
+_LEAST_ROWS = 5  # among fewer, a column may be small by chance
 _EMBEDDING_WIDTH = 64
 _DEAD_LOGIT = -16.0  # a sigmoid gives 1e-7
 _LEAST_CLASS_SHARE = 0.01
@@ -188,7 +189,8 @@ def as_values(seen: Evidence, assumed: str, kind: Kind = "values") -> list[Value
     live = np.flatnonzero(variances > 0)
     if kind != "values" or not 1 < len(live) <= len(variances) <= _FEW_COLUMNS:
         return [whole]
-    if seen.part.columns is not None or variances[live].max() < _UNLIKE * variances[live].min():
+    alike = len(seen.table) < _LEAST_ROWS or variances[live].max() < _UNLIKE * variances[live].min()
+    if alike or seen.part.columns is not None:
         return [whole]
     columns = (live[place : place + 1] for place in range(len(live)))
     return [replace(whole, part=seen.part.only(c), variances=variances[c]) for c in columns]
