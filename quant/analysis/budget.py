@@ -1,4 +1,7 @@
-"""How much work an effort buys. It goes by counts and never by the clock, so results repeat."""
+"""How much work an effort buys. It goes by counts and never by the clock, so results repeat.
+
+These costs are of the job's own float runs. A backend's cost model is of the result on its target.
+"""
 
 from __future__ import annotations
 
@@ -13,14 +16,14 @@ _VALUE_COST = 40  # handling an activation's value, in multiplications
 _OP_COST = 300_000
 
 
-def op_cost(op: Op) -> int:
+def _op_cost(op: Op) -> int:
     """About how many multiplications the op takes as long as."""
     cost = _OP_COST + _VALUE_COST * sum(tensor.size for tensor in op.outputs)
     return cost + (multiplications(op) if constant_filter(op) else 0)
 
 
 def run_cost(subgraph: Subgraph) -> int:
-    return sum(map(op_cost, subgraph.ops)) + 1
+    return sum(map(_op_cost, subgraph.ops)) + 1
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,18 @@ from quant.ir.grid import EVERYTHING, Range, clip_range
 RangeChooser = Callable[[list[Tensor], Range, int], Range]
 
 
+_WIDEST = 1e30  # a wider span comes from a stand-in for infinity, such as float32's lowest
+
+
+def hull(*spans: Range) -> Range:
+    return min(low for low, _ in spans), max(high for _, high in spans)
+
+
+def fits_a_grid(span: Range) -> bool:
+    """False also for one that is infinite or not a number."""
+    return abs(span[1] - span[0]) < _WIDEST
+
+
 @dataclass
 class Ranges:
     """What calibration found. `spans` are already clipped to what is `visible`."""

@@ -141,9 +141,8 @@ def _backpropagate(
     ]
     for place, direction in directions(outputs, random).items():
         if (output := subgraph.outputs[place]).is_float and not output.is_constant:
-            gradients[output] = gradients.get(output, 0) + np.nan_to_num(
-                direction, posinf=0, neginf=0
-            )
+            finite = np.nan_to_num(direction, posinf=0, neginf=0)
+            gradients[output] = gradients.get(output, 0) + finite
     last = set(subgraph.outputs)
     found = {}
     for op in reversed(subgraph.ops):

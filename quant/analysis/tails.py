@@ -9,6 +9,7 @@ import numpy as np
 
 from quant.analysis.budget import Budget
 from quant.analysis.extremes import TAIL_SAMPLES, Extremes
+from quant.analysis.ranges import fits_a_grid
 from quant.analysis.sensitivity import Directions, Effect, measure_effects
 from quant.data.workload import Calls
 from quant.ir.graph import Model, Tensor
@@ -68,13 +69,8 @@ class Tail:
         beyond = np.maximum(ends - self.start, 0) / np.maximum(self.spread, 1e-30)
         short = np.maximum(self.start - ends, 0)
         room = np.minimum(self.spread, np.maximum(self.limit - ends, 0) * 0.7)
-        fitted = (
-            self.share
-            * np.exp(-np.minimum(beyond + self.thinning * beyond**2, 50))
-            * 2
-            * room
-            * (room + short)
-        )
+        chance = self.share * np.exp(-np.minimum(beyond + self.thinning * beyond**2, 50))
+        fitted = chance * 2 * room * (room + short)
         seen = np.maximum(self.peak - ends, 0) ** 2 / self.samples
         return np.asarray(self.weight * np.maximum(fitted + 0.5 * short**2, seen))
 
@@ -110,9 +106,8 @@ class Profile:
 
     def own_ranges(self, levels: int) -> tuple[Array, Array]:
         rounding = self.effect.active / (12 * levels**2)
-        return self.low.own_ends(self.high.peak, rounding), self.high.own_ends(
-            self.low.peak, rounding
-        )
+        lows = self.low.own_ends(self.high.peak, rounding)
+        return lows, self.high.own_ends(self.low.peak, rounding)
 
     def rounding_error(self, step: float) -> float:
         """A step far above a channel's values erases them, which is the worst that it can do."""
@@ -143,7 +138,7 @@ def measure_profiles(
             if tensor in extremes and len(effect.gain) == extremes[tensor].highs.shape[1]:
                 limits = clip_range(visible.get(tensor, EVERYTHING), clamps.get(tensor, EVERYTHING))
                 profile = Profile.of(extremes[tensor], effect, limits)
-                if profile.span[1] - profile.span[0] < 1e30:
+                if fits_a_grid(profile.span):
                     profiles[tensor] = profile
     return profiles
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from quant.analysis.extremes import Extremes
+from quant.analysis.ranges import hull
 from quant.ir.graph import Op, Subgraph, Tensor
 from quant.ir.grid import EVERYTHING, Range, clip_range
 from quant.ops.definition import Sight
@@ -34,13 +35,11 @@ def visible_ranges(
     visible = dict.fromkeys(subgraph.outputs, EVERYTHING) | dict(known)
     for op in reversed(subgraph.ops):
         results = [visible.get(tensor, EVERYTHING) for tensor in real_results(op)] or [EVERYTHING]
-        result = (min(low for low, _ in results), max(high for _, high in results))
-        sight = Sight(clip_range(result, clamp_of(op)), reach, span, weakest_peak)
+        sight = Sight(clip_range(hull(*results), clamp_of(op)), reach, span, weakest_peak)
         for tensor in real_operands(op):
             if tensor not in known:
-                low, high = _seen_through(op, tensor, sight)
-                old_low, old_high = visible.get(tensor, (low, high))
-                visible[tensor] = min(low, old_low), max(high, old_high)
+                seen = _seen_through(op, tensor, sight)
+                visible[tensor] = hull(seen, visible.get(tensor, seen))
     return visible
 
 

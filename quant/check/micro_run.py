@@ -12,7 +12,7 @@ import numpy as np
 
 from quant.backends.litert.runtime import Kernels, Session
 from quant.backends.litert.writer import serialize
-from quant.check.detector import detector_places
+from quant.check.detection_op import detector_places
 from quant.ir.dtypes import OPAQUE_TYPES, numpy_type
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Array, Grid
@@ -71,7 +71,8 @@ def compare(path: Path, model: Model, samples: Sequence[Values]) -> Comparison:
     arena = re.search(r"Arena allocation total (\d+)", log)
     assert arena is not None
     summed = any(op.kind == "SUM" and op.output.grid for op in model.ops())
-    runs = (_on_litert(content, model, kernels, samples) for kernels in _ORACLES[summed:])
+    oracles = _ORACLES[1:] if summed else _ORACLES
+    runs = (_on_litert(content, model, kernels, samples) for kernels in oracles)
     if (expected := next(filter(None, runs), None)) is None:
         return Comparison(int(arena[1]), None, {})
     producers = main.producers()
@@ -193,9 +194,10 @@ def on_micro(content: bytes, model: Model, samples: Sequence[Values]) -> list[Va
 def _on_litert(
     content: bytes, model: Model, kernels: Kernels, samples: Sequence[Values]
 ) -> list[Values] | None:
+    def run() -> list[Values]:
+        return list(map(Session(content, kernels).run, samples))
+
     try:
-        return isolated(lambda: list(map(Session(content, kernels).run, samples)), _seconds(model))[
-            0
-        ]
+        return isolated(run, _seconds(model))[0]
     except ToolError:
         return None

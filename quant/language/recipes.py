@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from quant.api.recipe import Recipe
 from quant.backends.registry import BACKENDS
 from quant.ir.graph import Model
-from quant.ops.roles import has_trained_grids, weights_of
+from quant.ops.roles import weights_of
+from quant.plan.trained import is_trained
 
 # The bits that a weight must have to spare for its block's 16-bit scale, with room for the graph.
 _BITS_FOR_BLOCKS = {32: 4.65, 64: 4.4}
@@ -15,11 +16,8 @@ _BITS_FOR_BLOCKS = {32: 4.65, 64: 4.4}
 
 def language_recipe(recipe: Recipe, model: Model) -> Recipe:
     """A few channels of a language model's activations are too large for any fixed range."""
-    trained = any(map(has_trained_grids, model.subgraphs)) or any(
-        t.trained for t in model.tensors()
-    )
     in_float = {recipe.ends.input, recipe.ends.output} <= {"auto", "float32"}
-    free = in_float and not (trained or recipe.activations.num_bits)
+    free = in_float and not (is_trained(model) or recipe.activations.num_bits)
     if recipe.scheme != "auto" or not free or not BACKENDS[recipe.target].runs_scheme("dynamic"):
         return recipe
     weights = recipe.weights

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping
 
-from quant.analysis.ranges import Ranges
+from quant.analysis.ranges import Ranges, fits_a_grid, hull
 from quant.ir.edit import Groups, sole_consumers
 from quant.ir.graph import Op, Subgraph, Tensor
 from quant.ir.grid import Grid, Range
@@ -171,12 +170,8 @@ class ActivationGrids:
             if exact is not None:
                 return unclipped(exact)
         spans = [span for tensor in tensors if (span := self.ranges.of(tensor))]
-        if not spans:
-            spans = self._fed_spans(tensors)
-        if not spans:
-            return None
-        span = min(low for low, _ in spans), max(high for _, high in spans)
-        if not math.isfinite(span[1] - span[0]) or span[1] - span[0] > 1e30:
+        spans = spans or self._fed_spans(tensors)
+        if not spans or not fits_a_grid(span := hull(*spans)):
             return None
         forms = [(tensor, dtype) for tensor in tensors]
         bits = max(self.bits.get(form, 0) for form in forms) or (8 if dtype == "int8" else 16)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from quant.analysis.ranges import Ranges
+from quant.analysis.ranges import Ranges, fits_a_grid, hull
 from quant.ir.edit import Groups
 from quant.ir.graph import Model, Op, Tensor
 from quant.ir.grid import Grid, Range
@@ -72,8 +72,7 @@ def _span(tensors: list[Tensor], ranges: Ranges) -> Range | None:
     spans = [span for tensor in tensors if (span := ranges.of(tensor))]
     if len(spans) < len(tensors):
         return None
-    low, high = min(low for low, _ in spans), max(high for _, high in spans)
-    return (low, high) if high - low < 1e30 else None
+    return span if fits_a_grid(span := hull(*spans)) else None
 
 
 def with_linked_spans(ranges: Ranges, links: list[Link]) -> Ranges:

@@ -15,13 +15,13 @@ def pinned_grids(model: Model, recipe: Recipe) -> dict[Tensor, Grid]:
     """In the type that ops compute in: uint8 exists only at the file's ends."""
     if not recipe.input_grids:
         return {}
-    inputs = [
-        (name, tensor)
-        for entry in model.entries()
-        for exact in [exact_tensors(entry.subgraph)]
-        for name, tensor in zip(entry.input_names, entry.subgraph.inputs, strict=True)
-        if tensor.is_float and tensor not in exact
-    ]
+    inputs: list[tuple[str, Tensor]] = []
+    for entry in model.entries():
+        exact = exact_tensors(entry.subgraph)
+        named = zip(entry.input_names, entry.subgraph.inputs, strict=True)
+        inputs += [
+            (name, tensor) for name, tensor in named if tensor.is_float and tensor not in exact
+        ]
     dtype, offset = ("int8", 128) if recipe.ends.input == "uint8" else (recipe.ends.input, 0)
     pinned: dict[Tensor, Grid] = {}
     for key, pin in recipe.input_grids.items():

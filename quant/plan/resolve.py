@@ -19,6 +19,7 @@ from quant.backends.backend import Backend
 from quant.backends.litert.releases import oldest_runtime
 from quant.backends.registry import BACKENDS
 from quant.ir.graph import Model
+from quant.plan.trained import is_trained
 
 
 def resolve(recipe: Recipe, model: Model, has_data: bool) -> Recipe:
@@ -69,26 +70,17 @@ def _runtime(recipe: Recipe, model: Model, target: Backend) -> Runtime | None:
     if recipe.runtime and not target.has_releases:
         message = f"Recipe field runtime: it names a release of LiteRT, and not of {target.name}."
         raise InputError("bad_recipe", f"{message} Leave it out.", "runtime")
-    chosen = recipe.scheme != "auto" or recipe.overrides or recipe.weights.num_bits
-    trained = any(op.trained_grid for op in model.ops()) or any(t.trained for t in model.tensors())
-    if (
-        recipe.runtime
-        or chosen
-        or recipe.activations.num_bits
-        or trained
-        or not target.has_releases
-    ):
+    widths = recipe.weights.num_bits or recipe.activations.num_bits
+    chosen = recipe.runtime or recipe.scheme != "auto" or recipe.overrides or widths
+    if chosen or is_trained(model) or not target.has_releases:
         return recipe.runtime
     return max(DEFAULT_RUNTIME, oldest_runtime(model)[0], key=RUNTIMES.index)
 
 
 def _automatic_scheme(recipe: Recipe, model: Model, has_ranges: bool, target: Backend) -> Scheme:
     blockwise = any(tensor.trained and tensor.trained.block for tensor in model.tensors())
-    if (
-        blockwise
-        and BACKENDS[recipe.target].runs_scheme("weight-only")
-        and not any(op.trained_grid for op in model.ops())
-    ):
+    marked = any(op.trained_grid for op in model.ops())
+    if blockwise and not marked and target.runs_scheme("weight-only"):
         return "weight-only"  # integer kernels take no blocks, and trained grids come first
     if has_ranges:
         return "w8a16" if (recipe.activations.num_bits or 8) > 8 else "w8a8"

@@ -4,8 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from quant.ir.graph import Model
 from quant.ir.grid import Grid, TrainedGrid, code_limits
 from quant.ir.moved_grids import MovedGrids
+
+
+def is_trained(model: Model) -> bool:
+    """Whether any activation or weight has a trained grid."""
+    return any(op.trained_grid for op in model.ops()) or any(t.trained for t in model.tensors())
 
 
 def centred_grid(dtype: str, step: float, low: int, high: int) -> Grid:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import filecmp
 from collections import deque
+from collections.abc import Hashable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,7 +38,7 @@ class Attempt:
     path: Path
     bytes: int
     runs: Runs = field(default_factory=Runs)
-    measurements: dict[int, Measurement] = field(default_factory=dict)
+    measurements: dict[Hashable, Measurement] = field(default_factory=dict)
     trial: Trial | None = None
     score: float | None = None  # by the caller's own metric
 
@@ -65,7 +66,7 @@ class Attempts(ExitStack):
         return Attempt(candidate, quantized, path, path.stat().st_size)
 
     def measure(self, attempt: Attempt, calls: Calls) -> Measurement:
-        key = hash(tuple((name, s.samples, *s.indices) for name, s in calls.items()))
+        key = tuple((name, subset.samples, *subset.indices) for name, subset in calls.items())
         if key not in attempt.measurements:
             with self.quantizer.stages("compare"):
                 try:

@@ -60,7 +60,8 @@ class Climb:
         if rung not in self.built:
             counts = Counter(scheme for scheme, _ in self.rungs[rung].changes.values())
             changed = [f"{count} layers {scheme}" for scheme, count in counts.items()]
-            changed += [f"{n} bare gates" for n in [len(self.rungs[rung].bare_gates)] if n]
+            if bare := self.rungs[rung].bare_gates:
+                changed.append(f"{len(bare)} bare gates")
             label = ", ".join([self.recipe.scheme, *changed])
             self.built[rung] = self.attempts.best(self._recipe(rung), label)
         return self.built[rung]

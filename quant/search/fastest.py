@@ -12,8 +12,9 @@ from quant.backends.backend import Backend, Form
 from quant.backends.cost import cost_for
 from quant.backends.registry import backend_for
 from quant.ir.graph import LayerKey, Model, Op
-from quant.ops.roles import has_trained_grids, table_of, weights_of
+from quant.ops.roles import table_of, weights_of
 from quant.plan.precision import choose_precisions
+from quant.plan.trained import is_trained
 from quant.search.regions import Regions
 
 # Dynamic weights stay int8 in memory, so float must be this much quicker to replace them.
@@ -23,13 +24,9 @@ _NEARLY = 1.06  # about the cost model's median error
 
 def may_use_float(model: Model, recipe: Recipe, backend: Backend) -> bool:
     """Trained grids outrank speed, and integer ends or widths ask for an integer file."""
-    trained = any(map(has_trained_grids, model.subgraphs)) or any(
-        t.trained for t in model.tensors()
-    )
-    plain = {recipe.ends.input, recipe.ends.output} == {
-        "float32"
-    } and not recipe.activations.num_bits
-    return plain and not trained and backend.runs_scheme("dynamic")
+    float_ends = recipe.ends.input == recipe.ends.output == "float32"
+    plain = float_ends and not recipe.activations.num_bits
+    return plain and not is_trained(model) and backend.runs_scheme("dynamic")
 
 
 def free_layers(model: Model, recipe: Recipe) -> set[LayerKey]:

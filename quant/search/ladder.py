@@ -27,6 +27,7 @@ _BODY_ERROR = 10.0
 # The sweep's price of error: at first all of it is worth this share of the run time.
 _FIRST_PRICE, _PRICE_STEP, _PRICES = 0.002, 1.3, 70
 _INT8_LEVELS = 255
+_INT8_SCHEMES: dict[int, LayerScheme] = {8: "w8a8", 4: "w4a8"}  # by the bits of their weights
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class _Ladder:
     ) -> None:
         self.draft, self.backend = draft, quantizer.target
         plan, model, recipe = draft.plan, draft.model, draft.recipe
+        self.scheme = Precision.of(recipe.scheme).scheme
         self.precisions = {op: step.precision for op, step in plan.steps.items()}
         free = free_layers(model, recipe)
         self.free = [op for op in plan.steps if op.layer in free]
@@ -114,25 +116,27 @@ class _Ladder:
 
     def _mark(self) -> None:
         rung = self.rung()
-        if not self.rungs or rung.overrides() != self.rungs[-1].overrides():
+        last = self.rungs[-1] if self.rungs else None
+        if last is None or (rung.changes, rung.bare_gates) != (last.changes, last.bare_gates):
             self.rungs.append(rung)
 
     def _are_wide(self, layers: Layers) -> bool:
-        return bool(layers) and all(self._scheme(layer) not in ("w8a8", "w4a8") for layer in layers)
+        return bool(layers) and not any(map(self._is_int8, layers))
 
-    def _scheme(self, layer: LayerKey) -> str:
-        return self.changes.get(layer, (self.draft.recipe.scheme,))[0]
+    def _scheme(self, layer: LayerKey) -> LayerScheme:
+        return self.changes[layer][0] if layer in self.changes else self.scheme
+
+    def _is_int8(self, layer: LayerKey) -> bool:
+        return self._scheme(layer) in _INT8_SCHEMES.values()
 
     def _is_dynamic(self, layer: LayerKey) -> bool:
         return self._scheme(layer) == "dynamic"
 
     def _widen_layers(self, layers: list[LayerKey]) -> None:
+        bits = self.draft.recipe.weights.num_bits
         for layer in layers:
-            if self._scheme(layer) in ("w8a8", "w4a8", self.draft.recipe.scheme):
-                self.changes[layer] = (
-                    self.regions.schemes[layer],
-                    self.draft.recipe.weights.num_bits,
-                )
+            if self._is_int8(layer) or self._scheme(layer) == self.scheme:
+                self.changes[layer] = self.regions.schemes[layer], bits
 
     def _set_bits(self, op: Op, bits: int) -> None:
         self.weight_errors[op] *= _FOUR_BIT_ERROR ** ((self.bits[op] - bits) / 4)
@@ -142,12 +146,12 @@ class _Ladder:
     def climb_from_four_bits(self) -> None:
         def choose(op: Op, bits: int) -> None:
             self._set_bits(op, bits)
-            scheme = self.draft.recipe.scheme
-            if scheme in ("w8a8", "w4a8"):
-                scheme = "w4a8" if bits == 4 else "w8a8"
-            self.changes[op.layer] = scheme, None if scheme in ("w8a8", "w4a8") else bits  # type: ignore[assignment]
             if bits == planned[op]:
-                del self.changes[op.layer]
+                self.changes.pop(op.layer, None)
+            elif self.scheme in _INT8_SCHEMES.values():
+                self.changes[op.layer] = _INT8_SCHEMES[bits], None
+            else:
+                self.changes[op.layer] = self.scheme, bits
 
         self._estimate()
         ops = [op for op in self.free if self._narrows(op)]
@@ -255,13 +259,14 @@ class _Ladder:
             if self.backend.runs_scheme("float16"):
                 size = sum({op.input(1).weight: self.sizes[op] for op in ops}.values())
                 cost += _BYTES_OVER_TIME * time * size / self.bytes
-                yield cost / sum(self.weight_errors[op] for op in ops), partial(self._halve, ops)
+                error = sum(self.weight_errors[op] for op in ops)
+                yield cost / error, partial(self._use_float16, ops)
 
     def _convert_weights(self, layer: LayerKey) -> None:
         if self._scheme(layer) != "float16":
             self._pin(layer, "weight-only")
 
-    def _halve(self, ops: list[Op]) -> None:
+    def _use_float16(self, ops: list[Op]) -> None:
         self._pin(ops[0].layer, "float16")
         for op in ops:
             self.bytes += self.sizes[op] * (16 - self.bits[op]) / 8

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from quant.analysis.ranges import Ranges
+from quant.analysis.ranges import Ranges, hull
 from quant.ir.graph import Model, Op, Subgraph, Tensor
 from quant.ir.grid import Range
 from quant.ops.roles import (
@@ -35,13 +35,12 @@ def keeping_decisions(model: Model, ranges: Ranges, logits: Collection[Tensor]) 
         least |= _least_ranges(entry.subgraph, ranges, logits)
     for output, fed in ranges.fed_back.items():
         if output in least and fed in ranges.spans:
-            least[output] = least[fed] = _hull(least[output], ranges.spans[fed])
+            least[output] = least[fed] = hull(least[output], ranges.spans[fed])
 
     def choose(tensors: list[Tensor], span: Range, levels: int) -> Range:
         assert ranges.choose
-        return _hull(
-            ranges.choose(tensors, span, levels), *(least[t] for t in tensors if t in least)
-        )
+        chosen = ranges.choose(tensors, span, levels)
+        return hull(chosen, *(least[tensor] for tensor in tensors if tensor in least))
 
     return replace(ranges, spans={**ranges.spans, **least}, choose=ranges.choose and choose)
 
@@ -66,7 +65,7 @@ def _least_ranges(
                 wanted[tensor] = _both_ways(spans[tensor])
             elif op.output in wanted and (before := _before(op, tensor, wanted[op.output])):
                 wanted[tensor] = before
-    return {t: _hull(spans[t], wanted.get(t, spans[t])) for t in head if t in spans}
+    return {t: hull(spans[t], wanted.get(t, spans[t])) for t in head if t in spans}
 
 
 def _both_ways(span: Range) -> Range:
@@ -88,7 +87,3 @@ def _before(op: Op, tensor: Tensor, result: Range) -> Range | None:
     else:
         found = ends / other if has_role(op, "product") else ends - other
     return float(found.min()), float(found.max())
-
-
-def _hull(*spans: Range) -> Range:
-    return min(low for low, _ in spans), max(high for _, high in spans)

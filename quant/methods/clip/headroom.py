@@ -1,4 +1,8 @@
-"""Room above the observed extremes, for tensors of which calibration saw few values."""
+"""Room above the observed extremes, for tensors of which calibration saw few values.
+
+Effort `fast` keeps only each tensor's peak and its mean peak, and measures no effect on the
+outputs. That is too little for the `Tail` of each channel that the other efforts fit.
+"""
 
 from __future__ import annotations
 

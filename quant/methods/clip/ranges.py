@@ -21,7 +21,8 @@ def range_chooser(
     tables = {
         op.output for op in model.ops() if op.outputs and not rounds(op) and op.input(0).is_constant
     }
-    logits = softmax_inputs(model.ops())
+    # Rows of a table that no sample looked up must not be clipped.
+    unclipped = tables | softmax_inputs(model.ops())
 
     def choose(tensors: list[Tensor], span: Range, levels: int) -> Range:
         for step in (lattices[tensor] for tensor in tensors if tensor in lattices):
@@ -31,10 +32,7 @@ def range_chooser(
                 low -= step * (spare // 2 if low < 0 else 0)
                 return low, low + step * levels
         sources = [tensor for tensor in tensors if tensor not in copies] or tensors
-        # Rows of a table that no sample looked up must not be clipped.
-        if not (tables | logits).isdisjoint(tensors) or not all(
-            tensor in profiles for tensor in sources
-        ):
+        if not unclipped.isdisjoint(tensors) or any(tensor not in profiles for tensor in sources):
             return span
         return least_error_range([profiles[tensor] for tensor in sources], span, levels)
 
