@@ -23,10 +23,10 @@ from litert_lm_builder.litertlm_peek import read_litertlm_header
 from litert_lm_builder.runtime.proto.llm_metadata_pb2 import LlmMetadata
 
 from quant.api.errors import InputError
+from quant.data.tokens import MAX_TOKENIZER_BYTES
 
 MAX_HEADER_BYTES = 1 << 20
 MAX_SECTIONS = 256
-MAX_TOKENIZER_BYTES = 256 << 20
 
 _KINDS = schema.AnySectionDataType
 _MAIN_MODEL = b"tf_lite_prefill_decode"

@@ -148,11 +148,13 @@ def _folded(op: Op) -> tuple[Array, TrainedWeights] | None:
     values, trained = op.operands[0].values, op.operands[0].trained
     if node := op.trained_grid:
         return snap(node, values), TrainedWeights(node, node.scale, node.axis or 0)
-    if trained and op.kind == "TRANSPOSE":
+    if not trained or trained.block:  # blocks lie along a matrix's rows, and cannot move
+        return None
+    if op.kind == "TRANSPOSE":
         order = [axis % values.ndim for axis in op.input(1).values.tolist()]
         moved = replace(trained, axis=order.index(trained.axis))
         return np.ascontiguousarray(values.transpose(order)), moved
-    if trained and has_role(op, "reshape"):
+    if has_role(op, "reshape"):
         shape, before = op.output.shape, np.prod(values.shape[: trained.axis])
         for axis, size in enumerate(shape):
             if trained.scale.size == 1 or (size, np.prod(shape[:axis])) == (
