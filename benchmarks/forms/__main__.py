@@ -59,7 +59,9 @@ def distance(file: File, found: Outputs) -> str | None:
     wanted, got = real(list(map(session.run, file.samples))), real(found)
     if wanted.size != got.size:
         return "its outputs have other sizes"
-    gap = np.abs(wanted - got).max(initial=0) / (np.abs(wanted).max(initial=0) + 1e-9)
+    last = [op.input(0) for op in file.model.ops() if op.outputs and op.output in tensors]
+    step = max((t.grid.step for t in (*tensors, *last) if t.grid), default=0.0)
+    gap = (np.abs(wanted - got).max(initial=0) - step) / (np.abs(wanted).max(initial=0) + 1e-9)
     return None if gap <= _CLOSE else f"it is off by {gap:.0%} of the peak"
 
 

@@ -48,6 +48,14 @@ def _plain_product(op: Op) -> bool:
     return left.shape[:-2] == right.shape[:-2]
 
 
+def _one_rank(op: Op) -> bool:
+    return all(t.is_constant or len(t.shape) == len(op.output.shape) for t in op.operands)
+
+
+def _no_constant_row(op: Op) -> bool:
+    return not any(tensor.is_constant and tensor.size > 1 for tensor in op.operands)
+
+
 def _fixed_shapes(op: Op) -> bool:
     return not any(tensor.open_shape for tensor in (*op.operands, *op.outputs))
 
@@ -72,6 +80,16 @@ _LIMITS = (
     ("BATCH_MATMUL", unless(_plain_product, "it does not broadcast or transpose a constant")),
     ("EMBEDDING_LOOKUP", Only(never("its table needs a scale for each row"), scales="tensor")),
     ("QUANTIZE", unless(lambda op: op.output.dtype != "int16", "it gives no int16")),
+    ("TRANSPOSE_CONV", unless(lambda op: op.activation == "NONE", "it does not clamp")),
+    ("FULLY_CONNECTED", constant(1, 2)),  # it drops the bias of computed weights
+    (
+        "ADD SUB MUL MAXIMUM MINIMUM SQUARED_DIFFERENCE",
+        Only(unless(_one_rank, "its computed operands need as many axes as its result"), "int8"),
+    ),
+    (
+        "ADD SUB MUL",
+        Only(unless(_no_constant_row, "in int32 its constant can only be a number"), "int32"),
+    ),
     ("SIN COS", Only(never("it takes only float"), compute="int8")),
     ("SOFTMAX", unless(lambda op: op.options_as(Softmax).beta == 1, "its beta must be 1")),
     ("STRIDED_SLICE", unless(_forwards, "it strides only forwards")),

@@ -23,7 +23,7 @@ from quant.ops.common import (
     scalar_operand,
 )
 from quant.ops.definition import ChannelMap, Domain, IntegerKernel, OpDef, Rewrite, Sight
-from quant.ops.piecewise import as_equal_shapes
+from quant.ops.piecewise import as_equal_ranks, as_equal_shapes
 
 TINY = 1e-12  # keeps a logarithm or an inverse root finite
 
@@ -159,7 +159,7 @@ def _as_fractional_power(op: Op) -> list[Op] | None:
     return as_scaled_logarithm(op, exponent.values.item())
 
 
-_binary = partial(OpDef, shape=elementwise)
+_binary = partial(OpDef, shape=elementwise, fallbacks=(as_equal_ranks,))
 _bound = partial(
     _binary,
     roles=("bound",),
@@ -167,7 +167,7 @@ _bound = partial(
     integer=moving(int16_version=4),
     channels=_bound_channels,
     carries="near",
-    fallbacks=(as_equal_shapes,),
+    fallbacks=(as_equal_shapes, as_equal_ranks),
 )
 
 DEFINITIONS = {

@@ -112,7 +112,7 @@ DEFINITIONS = {
             features=_dense_features,
         ),
         rewrites=(Rewrite(_as_live_product, in_integers),),
-        fallbacks=(as_dense_rows,),
+        fallbacks=(as_dense_rows, _as_live_product),
     ),
     "BATCH_MATMUL": OpDef(
         options=BatchMatMul,

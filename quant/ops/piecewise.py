@@ -97,6 +97,13 @@ def as_one_batch(op: Op) -> list[Op]:
     return chain.finish(chain.add("product", op.kind, sides, shape, options))
 
 
+def as_equal_ranks(op: Op) -> list[Op]:
+    """An op that works value by value, with the axes that broadcasting implies written out."""
+    chain, rank = Chain(op.output), len(op.output.shape)
+    operands = [chain.shaped(t, *(1,) * (rank - len(t.shape)), *t.shape) for t in op.operands]
+    return chain.finish(chain.add("ranked", op.kind, operands, op.output.shape, op.options))
+
+
 def as_equal_shapes(op: Op) -> list[Op]:
     """An op that works value by value, on two rows of one length or on a row and a number."""
     chain, result = Chain(op.output), op.output
