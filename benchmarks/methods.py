@@ -13,14 +13,13 @@ from benchmarks.cases import Case, prepared_cases
 from benchmarks.peers import THREADS
 from benchmarks.tables import print_table
 from quant.api.recipe import Recipe
-from quant.data.workload import open_workload
+from quant.data.workload import HELD_SHARE, open_workload
 from quant.evaluate.reference import Reference
 from quant.evaluate.survey import survey
 from quant.importers import load
 from quant.passes.canonicalize import canonicalize
 from quant.search.attempts import Attempts
 from quant.search.quantizer import Quantizer
-from quant.search.setting import HELD_SHARE
 from quant.system.stages import Stages
 
 STEPS = ["rewrites and min/max", "+ ranges", "+ equalization", "+ refitting"]

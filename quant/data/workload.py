@@ -17,6 +17,7 @@ from quant.ir.graph import Model
 from quant.ir.grid import Array
 from quant.ops.roles import is_streaming
 
+HELD_SHARE = 0.1
 SYNTHETIC_SAMPLES = 8
 _MIN_TO_SPLIT = 10
 

@@ -49,4 +49,5 @@ def driven_calls(language: LanguageModel, model: Model, rows: Subset) -> Calls:
         return decode.feed(row[at : at + 1], at, cache)
 
     steps = Samples(min(_MOST_STEPS, len(ids) * length), step)
-    return first_calls(model, rows) | {language.key: Subset(steps)}
+    first, prefills = first_calls(model, rows), language.ends.prefills
+    return {p.entry.key: first[p.entry.key] for p in prefills} | {language.key: Subset(steps)}

@@ -17,7 +17,7 @@ from quant.backends.registry import BACKENDS
 from quant.data.dataset import Dataset, open_dataset, unnumbered
 from quant.data.samples import Samples
 from quant.data.tokens import has_tokens, open_tokenizer, token_rows
-from quant.data.workload import Subset, Workload, split
+from quant.data.workload import HELD_SHARE, Subset, Workload, split
 from quant.evaluate.reference import run_source
 from quant.ir.graph import Model
 from quant.ir.grid import Array
@@ -33,7 +33,6 @@ from quant.system.stages import Stages
 if TYPE_CHECKING:
     from quant.importers.bundle import Bundle
 
-_HELD_SHARE = 0.1
 # In tokens. KL's standard error is about 5% of it at 2,048.
 _MOST_HELD, _MOST_EVALUATED = 2048, 8192
 _WRITTEN_LENGTH = 64
@@ -77,7 +76,9 @@ class WorkloadMaker:
             return found
         evaluation = {language.key: self._subset(evaluated).spread(self._count(_MOST_EVALUATED))}
         if found is None:
-            return Workload({}, evaluation, evaluation, evaluation, set(), set(), [])
+            return Workload(
+                {}, evaluation, evaluation, evaluation, set(), set(), self._not_driven()
+            )
         return replace(found, evaluation=evaluation)
 
     def _takes(self, dataset: Dataset) -> bool:
@@ -88,6 +89,11 @@ class WorkloadMaker:
         )
         return has_tokens(dataset) and (bool(scoring.caches) or not whole)
 
+    def _not_driven(self) -> list[Finding]:
+        ends = self.language.ends
+        driven = {ports.entry.key for ports in (ends.scoring, *ends.prefills)}
+        return [_not_judged(e.key) for e in self.language.source.entries() if e.key not in driven]
+
     def _count(self, tokens: int) -> int:
         return -(-tokens // self.language.length)
 
@@ -95,13 +101,13 @@ class WorkloadMaker:
         return Subset(Samples(len(rows), lambda index: self.language.sample(rows[index])))
 
     def _workload(self, fit: Subset, held: Subset, findings: list[Finding]) -> Workload:
-        key = self.language.key
+        key, findings = self.language.key, findings + self._not_driven()
         return Workload(
             {key: fit} if len(fit) else {}, {key: held}, {key: held}, {}, set(), set(), findings
         )
 
     def _split(self, rows: Array) -> Workload:
-        share = min(_HELD_SHARE, self._count(_MOST_HELD) / len(rows))
+        share = min(HELD_SHARE, self._count(_MOST_HELD) / len(rows))
         findings = [_few_tokens(rows.size)] if rows.size < _FEW_TOKENS else []
         return self._workload(*split(self._subset(rows).samples, share, in_order=False), findings)
 
@@ -111,9 +117,10 @@ class WorkloadMaker:
         length, vocabulary = language.length, language.ends.vocabulary
         if language.obstacle or length < 2:
             return None
-        bits = min([recipe.weights.num_bits or 8, *(o.num_bits or 8 for o in recipe.overrides)])
         fits = recipe.effort != "fast" and recipe.scheme != "float16"
-        tokens = effort_of(recipe).tokens_for(bits) // 2 * fits
+        tokens = (
+            effort_of(recipe).tokens // 2 * fits
+        )  # whatever the widths, which a goal may change
         held = self._count(_WRITTEN_TO_JUDGE) if judged else 2
         if not (judged or tokens):
             return None
@@ -169,6 +176,15 @@ def _self_written() -> Finding:
         severity="info",
         message="With no data, the model wrote its own samples.",
         remedy="Text like your users' gives a slightly better file, and figures that hold for it.",
+    )
+
+
+def _not_judged(key: str | None) -> Finding:
+    return Finding(
+        code="little_shown",
+        severity="warning",
+        message=f"Signature {key!r} does not take token ids, so it was run once and not judged.",
+        remedy="Give evaluation data for each of its inputs to `fewbits compare`.",
     )
 
 

@@ -12,7 +12,7 @@ from quant.analysis.store import StatisticsCache
 from quant.api.recipe import Recipe
 from quant.api.requests import Quantize
 from quant.backends.litert.runtime import RunError
-from quant.data.workload import Calls, Workload, open_workload
+from quant.data.workload import HELD_SHARE, Calls, Workload, open_workload
 from quant.evaluate.reference import Reference, source_does_not_run
 from quant.evaluate.survey import survey
 from quant.ir.graph import Model, Source
@@ -28,8 +28,6 @@ from quant.system.stages import Stages
 
 if TYPE_CHECKING:
     from quant.importers.bundle import Bundle
-
-HELD_SHARE = 0.1
 
 
 @dataclass

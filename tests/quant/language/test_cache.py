@@ -94,4 +94,5 @@ def test_a_signature_that_is_not_driven_is_kept(tmp_path):
     model.subgraphs += other.subgraphs
     report, content = job(tmp_path, model, token_rows(12))
     assert report.verdict == "ok"
+    assert any("'serving_default'" in finding.message for finding in report.findings)
     assert [e.key for e in read(content).entries()] == ["prefill_8", "decode", "serving_default"]
