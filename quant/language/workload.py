@@ -62,13 +62,11 @@ class WorkloadMaker:
             return None
         length, longest = language.fixed_length, min(language.slots, MAX_ROW_LENGTH)
         tokenizer = self.bundle.tokenizer() if self.bundle else None
-        read: list[Array | None] = []
-        for dataset in datasets:
-            rows = dataset and token_rows(
-                dataset, length, longest, language.ends.vocabulary, tokenizer
-            )
-            length = length if rows is None else rows.shape[1]
-            read.append(rows)
+        vocabulary, read = language.ends.vocabulary, list[Array | None]([None, None])
+        for place, dataset in enumerate(datasets):
+            if dataset:
+                read[place] = rows = token_rows(dataset, length, longest, vocabulary, tokenizer)
+                length = rows.shape[1]
         given, evaluated = read
         language.settle(length or min(_WRITTEN_LENGTH, longest), self.threads)
         found = self._written(judged=evaluated is None) if given is None else self._split(given)
