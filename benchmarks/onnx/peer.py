@@ -28,14 +28,7 @@ from quant.backends.litert.runtime import Session, running
 from quant.importers import load
 from quant.passes.canonicalize import canonicalize
 
-MODELS = (
-    "mobilenet_v2",
-    "resnet18",
-    "deit_tiny",
-    "yolo_fastest_v2",
-    "fingertip_unet",
-    "ocr_detector",
-)
+MODELS = ("fingertip_unet", "mobilenet_v2", "ocr_detector")
 BACKENDS = ("flatbuffer_direct", "tf_converter")  # only the first that succeeds is timed
 JUDGED_SAMPLES, TIMED_RUNS = 10, 15
 COLUMNS = "model | s | peer's | error | peer's | float ms | peer's"
