@@ -50,8 +50,8 @@ def import_quality(folder: Path) -> tuple[float, int]:
     source = load(folder / "model.onnx", Recipe(), data=folder / "calibration.npz")
     assert source.original
     with np.load(folder / "calibration.npz") as arrays, running(source.model, 0) as runner:
-        rows = list(zip(*arrays.values(), strict=True))
-        rows = [[np.asarray(v) for v in row] for row in rows[:: len(rows) // COMPARED_SAMPLES]]
+        every = list(zip(*arrays.values(), strict=True))
+        rows = [[np.asarray(v) for v in row] for row in every[:: len(every) // COMPARED_SAMPLES]]
         found, wanted = ([run(row) for row in rows] for run in (runner.run, source.original))
     ratios = []
     for ours, theirs in zip(zip(*found, strict=True), zip(*wanted, strict=True), strict=True):

@@ -89,7 +89,7 @@ def _packed_matmul(g: Builder, node: Node) -> Tensor:
 
     def unpacked(at: int, count: int) -> Array:
         shifted = node.constant(at).reshape(rows, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)
-        return (shifted & (2**bits - 1)).reshape(rows, -1)[:, :count]
+        return np.asarray(shifted & (2**bits - 1)).reshape(rows, -1)[:, :count]
 
     scale = node.constant(2).reshape(rows, -1)
     zero = unpacked(3, scale.shape[1]) if given else np.full(scale.shape, 2 ** (bits - 1))
