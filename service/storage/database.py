@@ -134,7 +134,9 @@ class Database:
                 self._reserve.draw()
                 if not _empty_log(connection):
                     return
-                if not connection.scalar(text("PRAGMA freelist_count")):
+                # A file that was made without auto_vacuum, as a backup's is, cannot shrink.
+                can_shrink = connection.scalar(text("PRAGMA auto_vacuum"))
+                if not (can_shrink and connection.scalar(text("PRAGMA freelist_count"))):
                     return
                 # It moves a page for each step, and only a script is stepped to its end.
                 driver: Any = connection.connection.driver_connection

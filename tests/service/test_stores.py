@@ -111,6 +111,16 @@ def test_a_backup_leaves_a_released_store_alone_and_moves_it_to_the_other_stack(
         backups.restore(restored, tmp_path / "backup")
 
 
+@pytest.mark.parametrize("released", STACKS[:1], indirect=True)
+def test_a_backup_serves_as_a_data_folder_in_which_deleting_ends(released, tmp_path):
+    backups.back_up(released, tmp_path / "backup")
+    api = assert_nothing_is_lost(Settings(data_dir=tmp_path / "backup"))
+    for job in api.get("/v1/jobs?status=succeeded").json()["items"]:
+        assert api.delete(f"/v1/jobs/{job['id']}").status_code == 204
+    with api.app.state.stack.database.snapshot() as snapshot:
+        assert snapshot.exec_driver_sql("PRAGMA freelist_count").scalar()
+
+
 def test_a_backup_is_of_one_moment_while_work_goes_on(stack, local, case, tmp_path, monkeypatch):
     body = local.upload_case(*case)
     doomed, running = local.upload("dataset", b"1\n")["id"], local.submit(body)
