@@ -28,8 +28,7 @@ class Result:
     def __repr__(self) -> str:
         report = self.report
         verdict = ", ".join(dict.fromkeys(["degraded"] * report.degraded + [report.verdict]))
-        worst = min((output.sqnr_db for output in report.outputs), default=report.sqnr_db)
-        return f"<Result {verdict}, {len(self.model):,} bytes, SQNR {worst:.1f} dB>"
+        return f"<Result {verdict}, {len(self.model):,} bytes, SQNR {report.worst_sqnr_db:.1f} dB>"
 
     def _repr_html_(self) -> str:
         return summary(self.report).html()

@@ -149,7 +149,7 @@ def _quality_rows(result: Comparison, worst_first: list[Output]) -> Iterator[Row
         yield "Metric", f"{result.metric.source:.6g} -> {result.metric.quantized:.6g}"
     quality = f"SQNR {result.sqnr_db:.1f} dB"
     if several:
-        quality += f" on average, {min(output.sqnr_db for output in worst_first):.1f} dB at worst"
+        quality += f" on average, {result.worst_sqnr_db:.1f} dB at worst"
     if result.agreement is not None:
         quality += f", agreement {result.agreement:.1%}"
     yield "Quality", f"{quality}, on {samples}"

@@ -100,13 +100,12 @@ def read_statistics(
 
 def headline(report: Report) -> dict[str, Any]:
     """What a job's own row keeps of its report, for lists and filters."""
-    judged = [output for output in report.outputs if output.kind != "ignore"]
     return {
         "verdict": report.verdict,
         "degraded": report.degraded,
         "loss": report.loss,
         "sqnr_db": report.sqnr_db,
-        "worst_sqnr_db": min((output.sqnr_db for output in judged), default=None),
+        "worst_sqnr_db": report.worst_sqnr_db,
         "checked_on": msgspec.to_builtins(report.checked_on),
         "agreement": report.agreement,
         "source_bytes": report.size.source_bytes,

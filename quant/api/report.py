@@ -270,6 +270,12 @@ class Comparison(Answer, kw_only=True):
     def __post_init__(self) -> None:
         self.degraded |= any(finding.code == "degraded" for finding in self.findings)
 
+    @property
+    def worst_sqnr_db(self) -> float:
+        """Of the outputs that are judged."""
+        judged = (output.sqnr_db for output in self.outputs if output.kind != "ignore")
+        return min(judged, default=self.sqnr_db)
+
 
 class Report(Comparison, kw_only=True):
     """The outcome of a quantization. `recipe` is resolved: it reproduces the file."""

@@ -109,6 +109,15 @@ def test_answers_turn_into_json_and_show_names_as_text_in_a_notebook(tmp_path):
     assert result._repr_html_() == result.report._repr_html_()
 
 
+def test_an_ignored_output_is_never_the_worst(case):
+    result = fewbits.quantize(*case, effort="fast")
+    [judged] = result.report.outputs
+    result.report.outputs.append(msgspec.structs.replace(judged, kind="ignore", sqnr_db=-3.0))
+    assert result.report.worst_sqnr_db == judged.sqnr_db
+    assert f"SQNR {judged.sqnr_db:.1f} dB" in repr(result)
+    assert f"{judged.sqnr_db:.1f} dB at worst" in result._repr_html_()
+
+
 def test_an_error_in_the_metric_is_the_callers_own(case):
     with pytest.raises(ZeroDivisionError):
         fewbits.quantize(*case, metric=lambda model: 1 / 0, goal={"max_accuracy_drop": 0.1})

@@ -56,8 +56,9 @@ function taskTile({ metric, outputs, agreement }, judgements) {
 }
 
 function sqnrTile({ outputs, sqnr_db: mean, loss, degraded }) {
-  const several = outputs.length > 1;
-  const worst = several && outputs.reduce((a, b) => (b.sqnr_db < a.sqnr_db ? b : a));
+  const judged = outputs.filter((output) => output.kind !== "ignore");
+  const several = outputs.length > 1 && judged.length > 0;
+  const worst = several && judged.reduce((a, b) => (b.sqnr_db < a.sqnr_db ? b : a));
   const sqnr = several ? worst.sqnr_db : mean;
   const note = [
     several ? [h("bdi", worst.name), `; the mean is ${decibels(mean)}`] : "output signal to noise",
