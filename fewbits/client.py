@@ -25,6 +25,7 @@ from fewbits.transport import QUIET_SECONDS, Transport, recipe_field
 from quant.api.errors import FewbitsError, InputError
 from quant.api.report import Report, Verdict
 from quant.api.requests import Progress
+from quant.system.cache import sha256_of
 from service.schemas import ACTIVE, Dataset, Job, JobRequest, Model, Page, Status, Summary
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -246,8 +247,7 @@ class Client:
         return self._transport.document(Summary, "GET", "/v1/summary")
 
     def _upload(self, kind: type[Stored], path: Path, progress: Progress | None) -> Stored:
-        with path.open("rb") as file:
-            params = {"sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+        params = {"sha256": sha256_of(path)}
         page = self._transport.document(Page[msgspec.Raw], "GET", COLLECTIONS[kind], params=params)
         name = unicode_name(path.name)
         if page.items:  # The service knows it by its first name. The caller's jobs carry this one.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import hashlib
 import sys
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -109,10 +108,9 @@ def _is_page(path: Path) -> bool:
 
 
 def _page(report: Report, title: str, model: PathLike, job: Job | None) -> bytes:
+    from quant.system.cache import sha256_of
     from service.dashboard import Origin, render_report
 
-    with Path(model).open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     made_at = job.finished_at if job and job.finished_at else datetime.now(UTC)
-    origin = Origin(made_at=made_at, sha256=sha256, job_id=job.id if job else None)
+    origin = Origin(made_at=made_at, sha256=sha256_of(Path(model)), job_id=job.id if job else None)
     return render_report(report, title, origin).encode()
