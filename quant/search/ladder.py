@@ -133,10 +133,16 @@ class _Ladder:
         return self._scheme(layer) == "dynamic"
 
     def _widen_layers(self, layers: list[LayerKey]) -> None:
-        bits = self.draft.recipe.weights.num_bits
         for layer in layers:
             if self._is_int8(layer) or self._scheme(layer) == self.scheme:
-                self.changes[layer] = self.regions.schemes[layer], bits
+                self._change(layer, self.regions.schemes[layer])
+
+    def _change(self, layer: LayerKey, scheme: LayerScheme) -> None:
+        """Its weights keep their bits."""
+        bits = (
+            self.changes[layer][1] if layer in self.changes else self.draft.recipe.weights.num_bits
+        )
+        self.changes[layer] = scheme, bits
 
     def _set_bits(self, op: Op, bits: int) -> None:
         self.weight_errors[op] *= _FOUR_BIT_ERROR ** ((self.bits[op] - bits) / 4)
@@ -197,7 +203,7 @@ class _Ladder:
 
     def _widen_if_it_gains(self, layers: list[LayerKey]) -> None:
         """The cut also has layers that are a little faster wide. Those make no rung alone."""
-        if self.changes.keys() >= set(layers):
+        if all(self._scheme(layer) != self.scheme and not self._is_int8(layer) for layer in layers):
             return
         before, error = dict(self.changes), self.rung().error
         self._widen_layers(layers)
@@ -256,11 +262,20 @@ class _Ladder:
             wide = self.regions.schemes.get(layer) == "dynamic" or self._is_dynamic(layer)
             if wide and (error := self.dynamic_errors.get(layer, 0.0)):
                 yield cost / error, partial(self._convert_weights, layer)
+            size = sum({op.input(1).weight: self.sizes[op] for op in ops}.values())
+            byte_cost = _BYTES_OVER_TIME * time * size / self.bytes
+            error, missing = sum(self.weight_errors[op] for op in ops), 8 - self.bits[ops[0]]
+            if missing > 0 and not ops[0].input(1).trained:
+                yield (least + byte_cost * missing / 8) / error, partial(self._use_8_bits, ops)
+                error /= _FOUR_BIT_ERROR ** (missing / 4)
             if self.backend.runs_scheme("float16"):
-                size = sum({op.input(1).weight: self.sizes[op] for op in ops}.values())
-                cost += _BYTES_OVER_TIME * time * size / self.bytes
-                error = sum(self.weight_errors[op] for op in ops)
-                yield cost / error, partial(self._use_float16, ops)
+                yield (cost + byte_cost) / error, partial(self._use_float16, ops)
+
+    def _use_8_bits(self, ops: list[Op]) -> None:
+        layer = ops[0].layer
+        self.changes[layer] = "w8a8" if self._is_int8(layer) else self._scheme(layer), 8
+        for op in ops:
+            self._set_bits(op, 8)
 
     def _convert_weights(self, layer: LayerKey) -> None:
         if self._scheme(layer) != "float16":
@@ -273,6 +288,6 @@ class _Ladder:
             self.weight_errors[op] = 0.0
 
     def _pin(self, layer: LayerKey, scheme: LayerScheme) -> None:
-        self.changes[layer] = scheme, self.draft.recipe.weights.num_bits
+        self._change(layer, scheme)
         if layer in self.regions.layers:
             self.regions.reward([layer], self.regions.time(()) * 1e3)

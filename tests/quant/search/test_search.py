@@ -168,3 +168,11 @@ def test_a_drop_in_accuracy_is_measured_on_the_labels(tmp_path):
     assert loose.report.verdict == tight.report.verdict == "ok"
     assert len(loose.content) < len(tight.content)
     assert loose.report.outputs[0].accuracy < 0.98 <= tight.report.outputs[0].accuracy
+
+
+def test_few_bits_are_raised_to_eight_before_any_becomes_float16(tmp_path):
+    model = small_classifier()
+    data = normal_data(model, 40)
+    result = convert(tmp_path, model, data, effort="balanced", weights={"num_bits": 2})
+    assert result.report.verdict == "ok"
+    assert "float16" not in {layer.scheme for layer in result.report.layers}
