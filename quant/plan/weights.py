@@ -115,6 +115,9 @@ class FilterGrids:
     ) -> Grid:
         if not self.target.takes(op, Form(_compute(op, precision), storage)):
             scale = np.broadcast_to(scale, op.input(1).shape[axis])  # it insists on one for each
+            if filter_layout(op) == "convolution" and not np.ptp(scale):
+                # The hybrid kernel takes equal scales for one, and then reads stray memory.
+                scale = np.append(scale[:-1], scale[-1] * (1 + 2.0**-20))
         return replace(Grid.full(storage, scale, 0, axis), low=low, high=high)
 
     def _trained(self, op: Op, filter: Filter, precision: Precision, axis: int) -> Grid | None:

@@ -72,6 +72,10 @@ def since(
     return Since(release, tuple(labels.split()), Only(limit, **form), avoidable)
 
 
+def _broadcasts_5_axes(op: Op) -> bool:
+    return _rank(op) > 4 and op.input(0).shape != op.input(1).shape
+
+
 def _rank(op: Op) -> int:
     return max(len(tensor.shape) for tensor in op.operands)
 
@@ -81,7 +85,7 @@ _LOOKUP, _DENSE = "EMBEDDING_LOOKUP", "FULLY_CONNECTED"
 FORMS = (
     since("2.16", "LOG", compute=_INTEGER),
     since("2.16", "RSQRT TRANSPOSE_CONV", compute="int16"),
-    since("2.16", "MUL", lambda op: _rank(op) > 4, compute="int16"),
+    since("2.16", "MUL", _broadcasts_5_axes, compute="int16"),
     since("litert-1.2", "DEQUANTIZE", weights="int4"),
     since("litert-1.2", "TRANSPOSE_CONV", compute="dynamic"),
     since("litert-1.2", f"CONV_2D {_DENSE} {_LOOKUP}", compute="dynamic int16", weights="int4"),
@@ -105,6 +109,9 @@ FORMS = (
     since("litert-2.1", f"DEQUANTIZE {_DENSE} {_LOOKUP}", weights="int2"),
     since("litert-2.1", _DENSE, scales="block"),
     since("litert-2.1", "QUANTIZE", lambda op: op.output.dtype == "int16", True, compute="int8"),
+    since("litert-2.1", "SQUARED_DIFFERENCE", _broadcasts_5_axes, compute="float32"),
+    since("litert-2.1", "SOFTMAX", lambda op: _rank(op) > 4, compute="int16"),
+    since("litert-2.1", "MUL", lambda op: _rank(op) > 6),
     since("litert-2.2", "SLICE STRIDED_SLICE", lambda op: _rank(op) > 5),
 )
 

@@ -102,3 +102,8 @@ def test_a_slower_and_a_larger_result_say_why(tmp_path):
     assert "few weights" in result.findings["larger"].message
     (timed,) = result.report.latency.signatures
     assert timed.quantized_ms == result.report.latency.quantized_ms
+
+
+def test_a_dynamic_grouped_convolution_has_scales_that_differ(tmp_path):
+    result = converted(tmp_path, "grouped", scheme="dynamic", weights={"per_axis": False})
+    assert len(set(result.ops("CONV_2D")[0].input(1).grid.scale)) == 2
