@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from quant.api.report import Comparison, Finding, ModelSummary, Report
     from service.schemas import Dataset, Job, Model
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Client",
     "Comparison",

@@ -1,3 +1,3 @@
 """The quantization engine. It knows nothing of HTTP, Celery or the database."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

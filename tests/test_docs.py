@@ -23,7 +23,7 @@ from testkit.servers import FEWBITS, Service, environment
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^( *<!-- not run: [^\n]+ -->\n)?( *)```([^\n]*)\n(.*?)^ *```$", re.M | re.S)
-NOT_CODE = {"text", "cpp", "c", "yaml", "toml", "ini", "nginx", "csv", "http", "mermaid"}
+NOT_CODE = {"text", "cpp", "c", "yaml", "toml", "ini", "nginx", "csv", "http", "mermaid", "diff"}
 
 
 def blocks(page):
