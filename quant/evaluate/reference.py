@@ -33,6 +33,7 @@ from quant.methods.region import can_stream, is_heavy, run_by_regions
 _TIMED_RUNS = 2  # the first pays for page faults
 _MAX_KEPT_BYTES = 96 << 20
 _KEPT_OVERHEAD = 500
+_MAX_SHARED_BYTES = 128 << 20  # each interpreter of a file takes twice its size
 _WILD = 1e15  # stands in for a result that is no number; its square fits float32
 
 Pair = tuple[list[Array], list[Array]]  # a sample's inputs and the source's outputs
@@ -196,7 +197,8 @@ class Reference(ExitStack):
             deque(self.expected(ours, samples, {}), 0)
         elif runner.kernels != "xnnpack":
             pairs = iter(list(pairs))
-        return list(runner.map(run, enumerate(pairs), 1 if in_order else self.threads))
+        alone = in_order or runner.path.stat().st_size > _MAX_SHARED_BYTES
+        return list(runner.map(run, enumerate(pairs), 1 if alone else self.threads))
 
 
 class _Caller:
