@@ -26,10 +26,11 @@ from benchmarks.audit.program import Program
 from benchmarks.audit.subject import Subject
 from benchmarks.cases import prepare, prepared_cases, score
 from benchmarks.tables import print_table
+from quant.api.recipe import Scheme, TargetName
 from quant.backends.litert.reader import read_file
 from quant.ops.roles import multiplications
 
-TARGET = "ethos-u85"
+TARGET: TargetName = "ethos-u85"
 CALIBRATION, EVALUATION = 64, 300
 HEADER = [
     "model",
@@ -64,7 +65,7 @@ def wide_cycles(model: Path, data: Path, folder: Path) -> float:
 
 
 def rows(
-    name: str, model: Path, data: Path, scorer: Scorer, schemes: list[str]
+    name: str, model: Path, data: Path, scorer: Scorer, schemes: list[Scheme]
 ) -> list[list[object]]:
     found: list[list[object]] = []
     with tempfile.TemporaryDirectory() as scratch:

@@ -38,9 +38,11 @@ def digests(case: Case, folder: Path) -> Iterator[tuple[str, str]]:
         # The methods are the same on every target, so devices run them only under auto.
         fitted = scheme == "auto" or target == "litert"
         recipe = Recipe(scheme=scheme, target=target, effort="balanced" if fitted else "fast")
-        paths = {"model": str(case.model), "data": str(data), "output": str(output)}
+        job = Quantize(
+            model=str(case.model), data=str(data), output=str(output), recipe=recipe, threads=1
+        )
         try:
-            handle(Quantize(**paths, recipe=recipe, threads=1, cache_dir=None), lambda *_: None)
+            handle(job, lambda *_: None)
             digest = hashlib.sha256(output.read_bytes()).hexdigest()
         except FewbitsError as error:
             digest = error.code

@@ -11,6 +11,7 @@ import numpy as np
 
 from quant.backends.litert.runtime import Session, runnable, scratch_file
 from quant.backends.litert.writer import serialize
+from quant.data.workload import Subset
 from quant.ir.dtypes import OPAQUE_TYPES
 from quant.ir.edit import rooted_at
 from quant.ir.graph import Model, Op, Subgraph, Tensor
@@ -143,7 +144,7 @@ def _regions(ops: Sequence[Op]) -> list[tuple[int, int]]:
 def run_by_regions(
     model: Model,
     index: int,
-    samples: Sequence[Sequence[Array]],
+    samples: Subset | Sequence[Sequence[Array]],
     threads: int,
     timed: Callable[[float], None] = lambda seconds: None,
 ) -> Iterator[list[Array]]:

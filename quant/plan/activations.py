@@ -171,14 +171,14 @@ class ActivationGrids:
                 return unclipped(exact)
         spans = [span for tensor in tensors if (span := self.ranges.of(tensor))]
         spans = spans or self._fed_spans(tensors)
-        if not spans or not fits_a_grid(span := hull(*spans)):
+        if not spans or not fits_a_grid(whole := hull(*spans)):
             return None
         forms = [(tensor, dtype) for tensor in tensors]
         bits = max(self.bits.get(form, 0) for form in forms) or (8 if dtype == "int8" else 16)
         if self.ranges.choose:
-            span = self.ranges.choose(tensors, span, 2**bits - 1)
+            whole = self.ranges.choose(tensors, whole, 2**bits - 1)
         symmetric = not self.symmetric.isdisjoint(forms)
-        return covering_grid(dtype, span, bits, narrow=self.narrow, symmetric=symmetric)
+        return covering_grid(dtype, whole, bits, narrow=self.narrow, symmetric=symmetric)
 
     def _fed_spans(self, tensors: list[Tensor]) -> list[Range]:
         """With no data, moved values still lie within the grids and constants they came from."""

@@ -211,7 +211,7 @@ def _check_tar_entries(path: Path) -> None:
     with tarfile.open(path, tarinfo=_TarHeader) as archive, suppress(ValueError):
         stream = archive.fileobj
         assert stream
-        offset = stream.seek(0)
+        stream.seek(offset := 0)
         while header := stream.read(tarfile.BLOCKSIZE).rstrip(b"\0"):
             entries += header[156:157] not in _TAR_PREFACES
             size = abs(int(header[124:136].strip(b"\0 "), 8))

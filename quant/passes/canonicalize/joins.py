@@ -102,7 +102,8 @@ class _Hoisting:
         factors = factors.reshape((1,) * (len(source.shape) - factors.ndim) + factors.shape)
         if factors.shape[axis] == 1:
             return None
-        chain, parts = Chain(op.output), []
+        chain = Chain(op.output)
+        parts: list[Tensor] = []
         for picks in np.split(np.arange(source.shape[axis]), cuts):
             part, own = self._taken(chain, source, axis, picks), factors.take(picks, axis)
             own = own.reshape(-1)[0] if (own == own.flat[0]).all() else own

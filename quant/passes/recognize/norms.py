@@ -31,6 +31,7 @@ _UNIT = np.ones(1)
 _ZERO: Polynomial = {_ONE: 0 * _UNIT}
 _CENTRED: Polynomial = {_X: _UNIT, _M: -_UNIT}
 _VARIANCE: Polynomial = {_V: _UNIT, _MM: -_UNIT}
+_MEAN_SQUARE: Polynomial = {_V: _UNIT}
 _STARTERS = ("MEAN", "SUM", "SQUARE", "MUL")
 _MIN_WIDTH = 4
 _MAX_OPS, _MAX_TERMS = 64, 7  # well above the longest spelling, which is Keras's
@@ -100,11 +101,11 @@ class _Norm:
 
     def _mean(self, terms: Polynomial, count: int) -> Polynomial | None:
         share = next(iter(terms.values()), _UNIT)[:1]
-        means = [
+        means: list[tuple[Polynomial, Polynomial]] = [
             (_CENTRED, _ZERO),  # as where a variance is taken of values that are already centred
             ({_X: _UNIT}, {_M: _UNIT}),
             (_product(_CENTRED, _CENTRED), _VARIANCE),
-            ({_XX: _UNIT}, {_V: _UNIT}),
+            ({_XX: _UNIT}, _MEAN_SQUARE),
         ]
         for form, mean in means:
             if _close(terms, _product(form, {_ONE: share})):
@@ -124,7 +125,7 @@ def _is_variance(terms: Polynomial) -> bool:
     """Or the mean square, and with any one epsilon."""
     epsilon = terms.get(_ONE, 0 * _UNIT)
     is_one_number = epsilon.max() == epsilon.min() >= 0
-    return is_one_number and any(_close(terms, form, _ONE) for form in (_VARIANCE, {_V: _UNIT}))
+    return is_one_number and any(_close(terms, form, _ONE) for form in (_VARIANCE, _MEAN_SQUARE))
 
 
 def _sum(first: Polynomial, second: Polynomial, sign: int) -> Polynomial:
