@@ -136,6 +136,9 @@ def _typed(shape, build, compute, storage):
     weights = filter and op.input(filter.index).values
     if "int" in compute:
         retyped(model, compute)
+    # Real activations have a zero point, with which XNNPACK does not take a product of two.
+    for tensor in net.inputs if compute == "int8" and op.kind == "BATCH_MATMUL" else ():
+        tensor.grid = Grid.full("int8", tensor.grid.step, 3)
     if converts:
         real = op.input(0) if op.kind == "QUANTIZE" else op.output
         real.dtype, real.grid = "float32", None

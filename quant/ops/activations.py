@@ -96,7 +96,7 @@ def _as_gated_hard_swish(op: Op) -> list[Op] | None:
 
 
 def _wants_gate_filter(precision: Precision) -> bool:
-    return precision.is_integer and precision.gate_filter
+    return in_int16(precision) or (precision.is_integer and precision.gate_filter)
 
 
 def _as_gated_gelu(op: Op) -> list[Op]:
@@ -171,15 +171,7 @@ DEFINITIONS = {
         gradient=_slope(lambda x, y: np.where(x > 3, 1, (x > -3) * (x / 3 + 0.5))),
         integer=_free(int8_version=1),
         visible=lambda op, tensor, sight: (-3.0, np.inf),
-        rewrites=(
-            Rewrite(_as_gated_hard_swish, in_int16),
-            Rewrite(
-                _as_gated_hard_swish,
-                _wants_gate_filter,
-                adds_rounding=True,
-                needs_equalization=True,
-            ),
-        ),
+        rewrites=(Rewrite(_as_gated_hard_swish, _wants_gate_filter, adds_rounding=True),),
     ),
     "LOGISTIC": _unary(
         roles=("swish", "gate", "sigmoid"),

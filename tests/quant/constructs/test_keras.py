@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from quant.api.recipe import Recipe
 from quant.api.requests import Quantize
 from quant.backends.litert.reader import read_file
 from quant.engine import handle
@@ -65,10 +66,12 @@ def test_gates_and_attention_are_integer(name, tmp_path):
     samples = samples.astype(np.float32)
     np.save(tmp_path / "data.npy", samples[:100])
 
-    request = Quantize(model=str(source), output=str(output), data=str(tmp_path / "data.npy"))
+    data, recipe = str(tmp_path / "data.npy"), Recipe(scheme="w8a8")
+    request = Quantize(model=str(source), output=str(output), data=data, recipe=recipe)
     assert handle(request, lambda *_: None).verdict == "ok"
     result = read_file(output)
-    assert len(result.subgraphs) == 1
+    # Unrolled, the three layers of the stack would outweigh their weights.
+    assert (len(result.subgraphs) > 1) == name.startswith("stack")
     in_float = {op.kind for op in result.ops() if any(t.is_float for t in op.operands)}
     assert in_float <= {"QUANTIZE", "CAST", "NOT_EQUAL"}
     ((key, found),) = run(output.read_bytes(), {"x": samples[100:, None]}).items()

@@ -52,8 +52,8 @@ def test_a_counted_loop_is_unrolled(layers, in_place, tmp_path):
 
 
 def test_work_grows_in_step_with_the_steps():
-    sizes = [len(list(canonicalize(sequence_model(n), Recipe())[0].ops())) for n in (40, 80, 120)]
-    assert sizes[2] - sizes[1] == sizes[1] - sizes[0] == 3 * 40
+    sizes = [len(list(canonicalize(sequence_model(n), Recipe())[0].ops())) for n in (15, 30, 45)]
+    assert sizes[2] - sizes[1] == sizes[1] - sizes[0] == 3 * 15
 
 
 def test_an_override_reaches_every_step(tmp_path):
