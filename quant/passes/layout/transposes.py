@@ -187,7 +187,8 @@ class Rewriter:
             sides = iter(side for side, size in zip(shape, full, strict=True) if size != 1)
             shape = tuple(1 if size == 1 else next(sides) for size in frame)
         rank = len(op.input(place).shape)
-        if is_elementwise(op) and len(op.inputs) > 1:
+        # What did not broadcast must not start to, since ADD_N and SELECT cannot.
+        if is_elementwise(op) and op.input(place).shape != op.output.shape:
             # Broadcasting adds leading axes again, and XNNPACK wants a slope per channel bare.
             least = min(rank, 1) if view.buffer.is_constant else rank
             while len(shape) > least and shape[0] == 1 and self._is_smaller(op, place):
