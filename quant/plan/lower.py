@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from quant.backends.litert.in_place import with_safe_buffers
 from quant.backends.litert.releases import SOURCE_VERSIONS, oldest_runtime
 from quant.backends.litert.spellings import delegated, for_xnnpack
 from quant.backends.litert.versions import operator_version
@@ -92,6 +93,8 @@ class Lowering:
         names = {new: old.name for old, new in zip(self.source.outputs, outputs, strict=True)}
         names |= {new: old.name for old, new in zip(self.source.inputs, self.inputs, strict=True)}
         subgraph = Subgraph(self.inputs, outputs, self.ops, self.source.name)
+        if self.backend.has_releases:
+            subgraph.ops = with_safe_buffers(subgraph)
         taken = Counter(names.values())
         for tensor in subgraph.tensors():
             while tensor not in names and (repeats := taken[tensor.name]):

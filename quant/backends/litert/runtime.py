@@ -16,6 +16,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from quant.api.errors import FewbitsError
+from quant.backends.litert.in_place import with_safe_buffers
 from quant.backends.litert.reader import subgraph_ends
 from quant.backends.litert.spellings import for_xnnpack
 from quant.backends.litert.writer import serialize, write
@@ -209,6 +210,7 @@ def scratch_file(model: Model) -> Iterator[Path]:
 def runnable(subgraph: Subgraph) -> Subgraph:
     replayed = replay(subgraph)
     replayed.ops = [new for op in replayed.ops for new in for_xnnpack(op)]
+    replayed.ops = with_safe_buffers(replayed)
     return replayed
 
 

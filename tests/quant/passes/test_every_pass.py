@@ -18,6 +18,7 @@ from testkit.jobs import convert, legalized, run
 from testkit.random_graphs import random_graph, random_inputs
 
 SEEDS = range(int(os.environ.get("FEWBITS_GRAPHS", "300")))
+ONCE_FAILED = (2910, 4253)  # an overwritten buffer, and an ADD_N that had to broadcast
 TARGETS = ["litert", "litert", "tflite-micro", "ethos-u55", "ethos-u85"]
 INTEGER, FLOAT = ["w8a8", "w8a8", "w4a8", "w8a16"], ["dynamic", "weight-only", "float16"]
 
@@ -51,7 +52,7 @@ def random_recipe(model, random):
     )
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *ONCE_FAILED}))
 def test_each_pass_keeps_the_function(seed, monkeypatch):
     model, random = random_graph(seed), np.random.default_rng(seed)
     source, samples = serialize(model), [random_inputs(model, random) for _ in range(3)]
