@@ -72,7 +72,7 @@ def compared(folder: Path, onnx2tf: Path, scratch: Path) -> tuple[Figures, Figur
             copy = shutil.copy(model, scratch)  # it writes over its input
             their_cost = processes.run([onnx2tf, "-i", copy, "-tb", backend, *options])
             their_error = _error(scratch / "model_full_integer_quant.tflite", images, wanted)
-        except (processes.Failure, RuntimeError) as failure:
+        except (processes.Failure, RuntimeError, FileNotFoundError) as failure:
             print(f"{folder.name}: {backend} gave no file that runs: {failure}", file=sys.stderr)
         else:
             memory.write_text(backend)

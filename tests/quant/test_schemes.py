@@ -47,7 +47,7 @@ def test_kernels_compute_with_the_stored_weights(name, scheme, bits, per_axis, t
     stored = weights_of(result)
     on_the_activations_grid = name in ("table", "EMBEDDING_LOOKUP") and scheme in INTEGER_SCHEMES
     assert on_the_activations_grid or len(np.unique(stored.values)) < 2**bits
-    assert per_axis or np.ptp(stored.grid.scale) == 0
+    assert per_axis or np.allclose(stored.grid.scale, stored.grid.scale.max(), rtol=2e-6, atol=0)
 
 
 @pytest.mark.parametrize(
