@@ -9,7 +9,8 @@ from quant.backends.litert.runtime import fragment
 from quant.ops import blocks, control, fake_quant
 from quant.ops.registry import OPS
 from quant.ops.roles import result_shapes
-from testkit.random_graphs import GROWERS, random_graph, random_inputs
+from testkit.growers import GROWERS
+from testkit.random_graphs import random_graph, random_inputs
 
 # Their results come from a subgraph, state, chance or a plug-in, or their operands are bits.
 UNRULED = {*control.DEFINITIONS, "BITCAST"}
